@@ -1,0 +1,40 @@
+"""Fast, exactly resumable speech data loading from plain tar shards.
+
+>>> shardio.export("cuts.jsonl.gz", "shards/", features="fbank")
+>>> dataset = shardio.ShardDataset("shards/", max_duration=600, fields=["features"])
+>>> for batch in shardio.DataLoader(dataset, num_workers=4):
+...     loss = model(batch.features, batch.feature_lengths, batch.texts)
+"""
+
+import importlib
+from typing import Any
+
+# Each public name and its module. They load on first use, so that `import shardio` does not import torch.
+_HOMES = {
+    "Batch": "loading.batch",
+    "CodecError": "errors",
+    "Cursor": "plan.cursor",
+    "CursorError": "errors",
+    "Cut": "cut",
+    "DataLoader": "loading.loader",
+    "DatasetError": "errors",
+    "Extract": "features.extract",
+    "Fbank": "features.fbank",
+    "InputError": "errors",
+    "ShardDataset": "loading.dataset",
+    "ShardioError": "errors",
+    "Supervision": "cut",
+    "UsageError": "errors",
+    "export": "exporter",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shardio' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"shardio.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
