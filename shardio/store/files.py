@@ -1,0 +1,78 @@
+"""What the store needs from the place where a dataset lies, be it a disk or a server."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from shardio.store.manifest import File
+
+Location = str | os.PathLike[str]
+
+GAP = 64 << 10
+"""Wanted bytes this close together are read as one range."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """How to reach a dataset. None of this changes what is read."""
+
+    root: Location | None = None
+    storage_options: dict[str, Any] | None = None
+    cache_dir: Location | None = None
+    cache_size: int | str | None = None
+
+
+class Range(NamedTuple):
+    file: File
+    offset: int
+    size: int
+
+
+class Reader(Protocol):
+    """One process's reads of tars during one pass."""
+
+    def expect(self, window: int, ranges: Sequence[Range], worker: int, workers: int) -> None:
+        """Start fetching a window's ranges. The rank's other workers say the same, and share the work."""
+
+    def read(self, wanted: Range) -> bytes: ...
+
+    def release(self, window: int) -> None:
+        """This worker has finished with the window."""
+
+    def close(self) -> None: ...
+
+
+class Files(Protocol):
+    """A dataset's files. Failures are DatasetErrors. It holds nothing open, and can be pickled."""
+
+    def name(self, file: File | None = None) -> str:
+        """A file's location, or the dataset's, for messages."""
+
+    def manifest(self) -> bytes: ...
+
+    def load(self, file: File) -> memoryview:
+        """A whole file, of the size that the manifest gives, mapped if it is large."""
+
+    def reader(self) -> Reader: ...
+
+
+def open_files(location: Location, access: Access) -> Files:
+    from shardio.store.local import LocalFiles
+
+    return LocalFiles(location, access.root)
+
+
+def merge(ranges: Iterable[Range]) -> list[Range]:
+    """Join members that lie next to each other into long ranges, in forward order within each file."""
+    merged: list[Range] = []
+    file, start, stop = None, 0, 0
+    for item in sorted(ranges, key=lambda item: (item.file.path, item.offset)):
+        if item.file != file or item.offset > stop + GAP:
+            if file:
+                merged.append(Range(file, start, stop - start))
+            file, start, stop = item.file, item.offset, 0
+        stop = max(stop, item.offset + item.size)
+    return [*merged, Range(file, start, stop - start)] if file else []

@@ -1,0 +1,169 @@
+"""An open dataset. Every byte that it hands out has passed its checksum."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from shardio.errors import DatasetError
+from shardio.store.checksum import checksum, hex_checksum
+from shardio.store.columns import IDS, position_bits, text_code
+from shardio.store.files import Access, Location, Range, Reader, open_files
+from shardio.store.index import RECORD, ShardIndex
+from shardio.store.manifest import BASE_LAYER, MANIFEST, File, Manifest
+from shardio.store.record import Record, decode_record
+
+
+class Member(NamedTuple):
+    """Where one field of one cut lies. Audio's `shape` is its samples, channels and rate."""
+
+    range: Range
+    checksum: int
+    shape: list[int]
+
+
+class StoredCut(NamedTuple):
+    """What the shard indexes say of one cut."""
+
+    json: bytes
+    values: dict[str, bytes]
+    members: dict[str, Member]
+
+    def record(self) -> Record:
+        try:
+            record = decode_record(self.json)
+            for name, value in self.values.items():
+                record.set(name, msgspec.json.decode(value))
+        except (ValueError, RecursionError) as error:
+            raise DatasetError(
+                f"a shard index holds a malformed cut ({error}): {self.json[:80]!r}"
+            ) from error
+        return record
+
+
+class Store:
+    def __init__(
+        self, location: Location, access: Access | None = None, manifest: Manifest | None = None
+    ) -> None:
+        """Open the dataset at `location`. A writer may pass the `manifest` that it has yet to publish."""
+        self.files = open_files(location, access or Access())
+        self.name = self.files.name()
+        self.manifest = manifest or Manifest.decode(self.files.manifest(), f"{self.name}/{MANIFEST}")
+        self.bounds = np.cumsum([0, *(shard.cuts for shard in self.manifest.shards)])
+        """The position of each shard's first cut, then the number of cuts."""
+        self._columns: dict[str, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return int(self.bounds[-1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_columns": {}}  # another process maps them anew
+
+    def column(self, name: str) -> np.ndarray:
+        if name not in self._columns:
+            self._columns[name] = self._load_column(name)
+        return self._columns[name]
+
+    def index(self, shard: int, layer: str) -> ShardIndex:
+        """A shard may lack a layer, which then has nothing for any of its cuts."""
+        entry = self.manifest.shards[shard]
+        if layer not in entry.layers:
+            return ShardIndex(entry.cuts, {}, {})
+        file = entry.layers[layer].index
+        try:
+            index = ShardIndex.decode(bytes(self._load(file)))
+            if index.cuts != entry.cuts:
+                raise ValueError(f"it has {index.cuts} cuts, not {entry.cuts}")
+        except ValueError as error:
+            raise self._damaged(file, str(error)) from error
+        return index
+
+    def cuts(
+        self, shard: int, rows: Sequence[int] | None = None, fields: Sequence[str] = ()
+    ) -> list[StoredCut]:
+        """The given rows of a shard (default: all), with the members of the given fields."""
+        specs = self.manifest.fields
+        fields = [name for name in fields if name in specs and specs[name].kind != "value"]
+        added = [name for name, spec in specs.items() if spec.kind == "value"]
+        layers = {BASE_LAYER, *(specs[name].layer for name in fields + added)}
+        indexes = {layer: self.index(shard, layer) for layer in sorted(layers)}
+        records = indexes[BASE_LAYER].values.get(RECORD)
+        if records is None:
+            raise DatasetError(f"{self.name}: the index of shard {shard} holds no cuts. Restore it.")
+        rows = range(len(records)) if rows is None else rows
+        cuts = [StoredCut(records[row], {}, {}) for row in rows]
+        for name in added:
+            values = indexes[specs[name].layer].values.get(name)
+            for cut, row in zip(cuts, rows, strict=True):
+                if values and values[row]:
+                    cut.values[name] = values[row]
+        for name in fields:
+            layer = specs[name].layer
+            table = indexes[layer].table(name)[rows]
+            for cut, member in zip(cuts, self._members(shard, layer, table), strict=True):
+                if member:
+                    cut.members[name] = member
+        return cuts
+
+    def locate(self, position: int) -> tuple[int, int]:
+        """The shard and the row of the cut at a position."""
+        shard = int(self.bounds.searchsorted(position, "right")) - 1
+        return shard, position - int(self.bounds[shard])
+
+    def cut(self, position: int, fields: Sequence[str] = ()) -> StoredCut:
+        shard, row = self.locate(position)
+        return self.cuts(shard, [row], fields)[0]
+
+    def find(self, cut_id: str) -> int | None:
+        """The position of the cut with this id."""
+        ids, low = self.column(IDS), position_bits(len(self))
+        code = np.uint64(text_code(cut_id))
+        candidates = ids[ids.searchsorted(code & ~low) : ids.searchsorted(code | low, "right")] & low
+        found = (p for p in candidates.tolist() if p < len(self) and self.cut(p).record().id == cut_id)
+        return next(found, None)
+
+    def read(self, reader: Reader, member: Member) -> bytes:
+        data = reader.read(member.range)
+        if checksum(data) != member.checksum:
+            raise self._damaged(
+                member.range.file, f"the checksum at byte {member.range.offset} does not match"
+            )
+        return data
+
+    def _members(self, shard: int, layer: str, table: np.ndarray) -> Iterator[Member | None]:
+        files = self.manifest.shards[shard].layers.get(layer)
+        tar = files.tar if files else None
+        for offset, size, digest, *shape in table.tolist():
+            if not offset:
+                yield None
+            elif tar and offset + size <= tar.size:
+                yield Member(Range(tar, offset, size), digest, shape)
+            else:
+                raise DatasetError(
+                    f"{self.name}: the index of shard {shard} points outside its tar. Restore it."
+                )
+
+    def _load_column(self, name: str) -> np.ndarray:
+        column = self.manifest.columns.get(name)
+        try:
+            if column is None:
+                raise ValueError("the manifest lacks it")
+            if column.file is None:
+                return np.broadcast_to(np.array(column.constant, column.dtype), len(self))
+            return np.frombuffer(self._load(column.file), column.dtype).reshape(len(self))
+        except (ValueError, OverflowError) as error:
+            raise DatasetError(f"{self.name}: the column {name!r} is damaged: {error}.") from error
+
+    def _load(self, file: File) -> memoryview:
+        data = self.files.load(file)
+        if hex_checksum(data) != file.checksum:
+            raise self._damaged(file, "its checksum does not match")
+        return data
+
+    def _damaged(self, file: File, cause: str) -> DatasetError:
+        return DatasetError(
+            f"{self.files.name(file)} is damaged or was swapped for another file: {cause}. Restore it."
+        )

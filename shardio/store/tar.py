@@ -1,0 +1,42 @@
+"""Writing plain ustar archives whose members carry their own checksums."""
+
+from typing import Any
+
+import msgspec
+
+from shardio.errors import CodecError
+from shardio.store.checksum import checksum
+
+BLOCK = 512
+END = bytes(2 * BLOCK)
+MAX_MEMBER = (1 << 33) - 1  # what the header's eleven octal digits can say
+CHECKSUM_PREFIX = b"xxh3:"
+
+
+def padding(size: int) -> bytes:
+    return bytes(-size % BLOCK)
+
+
+def header(name: str, size: int, digest: int, kind: bytes = b"0") -> bytes:
+    """A member's header. The link name, which tar ignores on a regular file, holds the data's checksum."""
+    if size > MAX_MEMBER or len(name) > 100:
+        raise CodecError(f"{name} ({size} bytes) is too large for a tar member, or its name too long")
+    before = b"%-100s0000644\x000000000\x000000000\x00%011o\x0000000000000\x00" % (
+        name.encode("ascii").ljust(100, b"\0"),
+        size,
+    )
+    after = kind + (b"%s%016x" % (CHECKSUM_PREFIX, digest)).ljust(100, b"\0") + b"ustar\x0000"
+    total = sum(before) + sum(b" " * 8) + sum(after)
+    return (b"%s%06o\0 %s" % (before, total, after)).ljust(BLOCK, b"\0")
+
+
+def member(name: str, data: bytes, kind: bytes = b"0") -> bytes:
+    """A whole member: header, data and padding."""
+    return b"".join([header(name, len(data), checksum(data), kind), data, padding(len(data))])
+
+
+def label(content: Any) -> bytes:
+    """A pax global header with `content` as a JSON comment, which tar and webdataset pass over."""
+    record = b" comment=%s\n" % msgspec.json.encode(content)
+    length = len(record) + len(str(len(record) + len(str(len(record)))))  # it counts its own digits
+    return member("pax_global_header", b"%d%s" % (length, record), kind=b"g")
