@@ -2,14 +2,12 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
 
 from shardio.errors import UsageError
-
-Samples = TypeVar("Samples", int, np.ndarray)
 
 ASSUMED_RATE = 16000
 FLOAT_EPSILON = 2.0**-23
@@ -103,8 +101,8 @@ class FbankConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """Every setting, as plain data that `feature_config` takes back."""
         return msgspec.structs.asdict(self)
 
-    def num_frames(self, samples: Samples) -> Samples:
-        """The frames that so many samples give. Call `at` first, unless the audio is at 16 kHz."""
+    def num_frames(self, samples: Any) -> Any:
+        """The frames in so many samples (an int or an array). Call `at` first, unless the rate is 16 kHz."""
         shift = self.shift_samples
         if isinstance(samples, np.ndarray):
             samples = samples.astype(np.int64)  # Unsigned counts would wrap round below.

@@ -20,7 +20,7 @@ def window(config: FbankConfig) -> np.ndarray:
 
 
 def mel_filters(config: FbankConfig) -> np.ndarray:
-    """The weights `(frequencies, bins)` that turn a power spectrum into mel energies."""
+    """The weights `(bins, frequencies)` that turn a power spectrum into mel energies."""
     frequencies = np.fft.rfftfreq(fft_size(config), 1 / config.rate)
     band, corners = np.array(config.band), config.num_bins + 2
     if config.preset != "whisper":  # Kaldi's triangles are straight on the mel scale, and of equal height.
@@ -28,11 +28,11 @@ def mel_filters(config: FbankConfig) -> np.ndarray:
         return _triangles(np.log1p(frequencies / 700), np.linspace(low, high, corners))
     low, high = _to_slaney(band)  # Slaney's are straight in Hz, and of equal area.
     hertz = _from_slaney(np.linspace(low, high, corners))
-    return _triangles(frequencies, hertz) * 2 / (hertz[2:] - hertz[:-2])
+    return _triangles(frequencies, hertz) * 2 / (hertz[2:] - hertz[:-2])[:, None]
 
 
 def _triangles(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
-    return np.stack([np.interp(points, corners[i : i + 3], [0, 1, 0]) for i in range(len(corners) - 2)], 1)
+    return np.stack([np.interp(points, corners[i : i + 3], [0, 1, 0]) for i in range(len(corners) - 2)])
 
 
 def _to_slaney(hertz: np.ndarray) -> np.ndarray:
