@@ -92,7 +92,7 @@ class FbankConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if self.sample_rate != rate:
             other_way = "" if self.preset == "whisper" else ", or leave sample_rate= out of the fbank options"
             raise UsageError(
-                f"The {self.preset} features are set for {self.sample_rate} Hz, but the audio is at {rate} Hz. "
+                f"The features are set for {self.sample_rate} Hz, but the audio is at {rate} Hz. "
                 f"Resample it with sample_rate={self.sample_rate} on the dataset or the export{other_way}."
             )
         return self
@@ -104,7 +104,7 @@ class FbankConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def num_frames(self, samples: Any) -> Any:
         """The frames in so many samples (an int or an array). Call `at` first, unless the rate is 16 kHz."""
         shift = self.shift_samples
-        if isinstance(samples, np.ndarray):
+        if isinstance(samples, np.ndarray | np.integer):
             samples = samples.astype(np.int64)  # Unsigned counts would wrap round below.
         if self.snip_edges:
             return (samples >= self.frame_samples) * ((samples - self.frame_samples) // shift + 1)

@@ -14,10 +14,16 @@ from shardio.errors import UsageError
 
 Layout = Literal["frames_first", "bins_first"]
 
-# Where extractors keep the rate they were built for: torchaudio, transformers, Lhotse, kaldifeat.
-_RATE_PATHS = ("sample_rate", "sampling_rate", "config.sampling_rate", "opts.frame_opts.samp_freq")
+# Where extractors keep the rate they were built for: torchaudio's, Lhotse's, kaldifeat's.
+_RATE_PATHS = (
+    "sample_rate",
+    "orig_freq",
+    "sampling_rate",
+    "config.sampling_rate",
+    "opts.frame_opts.samp_freq",
+)
 # The keyword by which a function takes the rate.
-_RATE_KEYWORDS = ("sample_rate", "sampling_rate", "sample_frequency")
+_RATE_KEYWORDS = ("sample_rate", "sampling_rate", "sample_frequency", "sr", "rate")
 
 
 class Extract:
@@ -46,7 +52,7 @@ class Extract:
             raise UsageError(f"layout must be 'frames_first' or 'bins_first', not {layout!r}.")
         self.fn = fn
         self.layout = layout
-        self.silence = (math.log(1e-10) if _is_log_mel(fn) else 0.0) if silence is None else silence
+        self.silence = _silence(fn) if silence is None else silence
         self._rates = _own_rates(fn) | ({sample_rate} if sample_rate else set())
         self._rate_keyword = _rate_keyword(_callable(fn))
         self._wants_channel = _name(fn).startswith("torchaudio.compliance.")
@@ -65,6 +71,8 @@ class Extract:
             raise UsageError(f"{self} takes one channel, (samples,), but got shape {tuple(audio.shape)}.")
         self.layout = self.layout or self._find_layout(rate)
         features = self._call(audio, rate)
+        if features.dtype == torch.float64:  # numpy's default, which no model expects
+            features = features.float()
         return (features.T if self.layout == "bins_first" else features).contiguous()
 
     def _call(self, audio: Tensor, rate: int) -> Tensor:
@@ -104,21 +112,23 @@ def _callable(fn: Any) -> Callable[..., Any]:
 def _name(fn: Any) -> str:
     fn = fn.func if isinstance(fn, functools.partial) else fn
     named = fn if hasattr(fn, "__qualname__") else type(fn)
-    return f"{named.__module__}.{named.__qualname__}"
+    return f"{getattr(named, '__module__', '')}.{named.__qualname__}"
 
 
-def _is_log_mel(fn: Any) -> bool:
-    name = _name(fn)
-    library, last = name.partition(".")[0], name.rpartition(".")[2]
-    return library in ("torchaudio", "kaldifeat", "lhotse") and last in ("fbank", "Fbank")
+def _silence(fn: Any) -> float:
+    """Zero is loud on a log scale, so the fbank extractors that we know are padded as Lhotse pads them."""
+    library, *_, name = _name(fn).split(".")
+    if library in ("torchaudio", "kaldifeat", "lhotse") and name.lower().endswith("fbank"):
+        return math.log(1e-10)
+    return getattr(fn, "silence", 0.0)
 
 
 def _own_rates(fn: Any) -> set[float]:
     """The rates that an extractor was built for."""
     if isinstance(fn, functools.partial):
         return {fn.keywords[key] for key in _RATE_KEYWORDS if key in fn.keywords} | _own_rates(fn.func)
-    if isinstance(fn, torch.nn.Sequential):  # Only the first stage is sure to see the audio as it is.
-        return _own_rates(fn[0])
+    if isinstance(fn, torch.nn.Sequential):  # The first stage with a rate decides: it may resample.
+        return next(filter(None, map(_own_rates, fn)), set())
     found = (functools.reduce(lambda x, key: getattr(x, key, None), p.split("."), fn) for p in _RATE_PATHS)
     return {rate for rate in found if isinstance(rate, int | float)}
 

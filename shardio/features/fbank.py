@@ -30,7 +30,9 @@ class Fbank(torch.nn.Module):
 
     def extra_repr(self) -> str:
         usual = FbankConfig.of(self.config.preset).to_dict()
-        changed = [f"{name}={value!r}" for name, value in self.config.to_dict().items() if value != usual[name]]
+        changed = [
+            f"{name}={value!r}" for name, value in self.config.to_dict().items() if value != usual[name]
+        ]
         return ", ".join([repr(self.config.preset), *changed])
 
     @property
@@ -99,14 +101,18 @@ _CUDA_IN_FORK = (
 def _checked(audio: Tensor, shapes: str, *dimensions: int) -> Tensor:
     """The audio as float32."""
     if not isinstance(audio, Tensor):
-        raise UsageError(f"Fbank takes a tensor, but got a {type(audio).__name__}. Use torch.as_tensor(audio).")
+        raise UsageError(
+            f"Fbank takes a tensor, but got a {type(audio).__name__}. Use torch.as_tensor(audio)."
+        )
     if audio.ndim not in dimensions:
         raise UsageError(
             f"Fbank takes audio of shape {shapes}, but got {tuple(audio.shape)}. "
             "If it has several channels, pick one or mix them first."
         )
     if not audio.is_floating_point():
-        raise UsageError(f"Fbank takes floats in -1..1, but got {audio.dtype}. Divide 16-bit samples by 32768.")
+        raise UsageError(
+            f"Fbank takes floats in -1..1, but got {audio.dtype}. Divide 16-bit samples by 32768."
+        )
     if audio.is_cuda and torch.cuda._is_in_bad_fork():
         raise UsageError(_CUDA_IN_FORK)
     return audio.float()

@@ -1,4 +1,4 @@
-"""The window and the mel filters that a configuration stands for, in float64 numpy."""
+"""The framing, window and mel filters that a configuration stands for, in float64 numpy."""
 
 import numpy as np
 
@@ -8,6 +8,13 @@ from shardio.features.config import FbankConfig
 def fft_size(config: FbankConfig) -> int:
     length = config.frame_samples
     return length if config.preset == "whisper" else 1 << (length - 1).bit_length()
+
+
+def overhang(config: FbankConfig) -> int:
+    """How far the first frame starts before the cut. Lhotse and Kaldi round it differently at 44.1 kHz."""
+    length, shift = config.frame_samples, config.shift_samples
+    samples = {"lhotse": (length - shift) // 2, "kaldi": length // 2 - shift // 2, "whisper": length // 2}
+    return 0 if config.snip_edges else samples[config.preset]
 
 
 def window(config: FbankConfig) -> np.ndarray:

@@ -17,7 +17,7 @@ from shardio.features.config import FLOAT_EPSILON, FbankConfig
 
 # On a CPU, frames go through in blocks of about this many values, which stay in the cache.
 BLOCK_VALUES = 200_000
-# Frames are computed in multiples of this, as torch compiles and keeps a kernel for each width of the mel sum.
+# Frames are computed in multiples of this: torch compiles and keeps a kernel for each width of the mel sum.
 FRAME_MULTIPLE = 8
 
 
@@ -29,9 +29,7 @@ class LogMel:
         self.whisper = config.preset == "whisper"
         self.length, self.shift = config.frame_samples, config.shift_samples
         self.size = filters.fft_size(config)
-        # How many samples come before the cut: those of the first frame, and one for the pre-emphasis.
-        centre = 0 if self.whisper else self.shift // 2
-        self.lead = 1 + (0 if config.snip_edges else self.length // 2 - centre)
+        self.lead = 1 + filters.overhang(config)  # The pre-emphasis needs one sample more.
         self.block = _round_up(BLOCK_VALUES // self.size + 1) if device.type == "cpu" else 2**31
 
         constant = functools.partial(torch.tensor, dtype=torch.float32, device=device)
@@ -73,7 +71,10 @@ class LogMel:
         samples, skip = audio.shape[1], int(self.whisper)
         tail = span - self.lead - samples
         if lengths is None and tail >= 0 and max(self.lead, tail) < samples:  # Each end is mirrored once.
-            before, after = audio[:, skip : skip + self.lead], audio[:, samples - skip - tail : samples - skip]
+            before, after = (
+                audio[:, skip : skip + self.lead],
+                audio[:, samples - skip - tail : samples - skip],
+            )
             return torch.cat((before.flip(1), audio, after.flip(1)), 1)
         ends = torch.full((len(audio),), samples, device=audio.device) if lengths is None else lengths
         period = (2 * (ends[:, None] - skip)).clamp_min(1)
