@@ -1,0 +1,37 @@
+"""Corpora as they lie on disk or in memory, as a stream of entries.
+
+>>> for entry in read_sources(["data/train", "cuts.jsonl.gz"], SourceOptions(), scratch):
+...     print(entry.id)
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from shardio.errors import UsageError
+from shardio.sources.entry import CommandRefused, Context, Entry, Rejected, SourceOptions
+
+__all__ = ["KINDS", "CommandRefused", "read_sources"]
+
+# Each kind of source, and the module whose `read(sources, context)` reads it.
+KINDS = {
+    "lhotse": "lhotse_manifests",
+}
+
+
+def read_sources(
+    sources: Sequence[str | os.PathLike | Iterable[Any]], options: SourceOptions, scratch: Path | None
+) -> Iterator[Entry | Rejected]:
+    """Every cut of the sources, in an order that depends on them alone."""
+    if options.kind not in (None, *KINDS):
+        raise UsageError(f"--from must be one of {', '.join(KINDS)}, not {options.kind!r}.")
+    context = Context(options, scratch)
+    paths = [os.fspath(s) for s in sources if isinstance(s, str | os.PathLike)]
+    yield from importlib.import_module("shardio.sources.lhotse_manifests").read(paths, context)
+    for source in sources:
+        if not isinstance(source, str | os.PathLike):
+            yield from importlib.import_module("shardio.sources.python").read(source, context)

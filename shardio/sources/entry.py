@@ -6,11 +6,13 @@ fetch what they point to with `shardio.sources.fetch`.
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from shardio.cut import Supervision
+from shardio.errors import InputError
 
 
 class Pointer(Struct, frozen=True, array_like=True):
@@ -24,6 +26,8 @@ class Pointer(Struct, frozen=True, array_like=True):
     size: int | None = None
     data: bytes | None = None
     """The bytes themselves, if they lie in no file that can be read again."""
+    key: str = ""
+    """Which part of `where` is meant, such as a dataset of an HDF5 file."""
 
 
 class ArrayEntry(Struct, array_like=True):
@@ -36,6 +40,10 @@ class ArrayEntry(Struct, array_like=True):
     """Seconds from row to row, if the rows run along the cut's time."""
     config: dict[str, Any] | None = None
     """What the source says of how the array was made."""
+    axis: int = 0
+    """The axis that `start`, `stop` and `frame_shift` refer to. Codec tokens often have time last."""
+    fill: bool = False
+    """If `stop` is one row too far, repeat the last row, as Lhotse does with features."""
 
 
 class Entry(Struct, array_like=True):
@@ -62,6 +70,8 @@ class Entry(Struct, array_like=True):
     """By field name; `features` is one."""
     recordings: dict[str, Entry] = {}
     """Further audio by field name, such as a clean target. Only the audio of these entries counts."""
+    maybe_split: bool = False
+    """The recording may hold this cut's channel alone: if it is mono, `channels` does not apply."""
 
 
 class Rejected(Struct):
@@ -81,3 +91,29 @@ class SourceOptions(Struct, frozen=True, kw_only=True):
     trim: bool | None = None
     columns: dict[str, str] = {}
     """For tables: which column holds `audio`, `text`, `id` and so on, where its name is not a usual one."""
+
+
+class Context(Struct, frozen=True):
+    """What every reader is given."""
+
+    options: SourceOptions
+    scratch: Path | None = None
+    """A folder for joins. None: the system's temporary folder."""
+
+
+class BadCut(InputError):
+    """A problem with one cut, which its reader turns into a `Rejected`."""
+
+
+class CommandRefused(InputError):
+    """A source would run a command, and commands are not allowed."""
+
+    def __init__(self, command: str, origin: str) -> None:
+        super().__init__(command, origin)
+        self.command, self.origin = command, origin
+
+    def __str__(self) -> str:
+        return (
+            f"{self.origin}: reading this source would run shell commands, the first being {self.command!r}. "
+            "If you trust it, pass --allow-commands."
+        )

@@ -1,0 +1,110 @@
+"""Lhotse manifests: cuts; or recordings with their supervisions and features, in any order."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from shardio.errors import InputError
+from shardio.sources.documents import documents, first_document
+from shardio.sources.entry import Context, Entry, Rejected
+from shardio.sources.lhotse_cuts import MALFORMED, SAME_LENGTH, LhotseCuts, Manifest, rejected
+from shardio.sources.spill import Groups
+
+Item = tuple[str, str, Manifest]
+"""A manifest's file, its origin there, and itself."""
+
+
+def role_of(manifest: dict[str, Any]) -> str | None:
+    """What a Lhotse manifest describes; None for any other object."""
+    if "tracks" in manifest or str(manifest.get("type")).endswith("Cut"):
+        return "cuts"
+    if "sources" in manifest and "sampling_rate" in manifest:
+        return "recordings"
+    if "recording_id" in manifest and "storage_type" in manifest:
+        return "features"
+    return "supervisions" if {"id", "recording_id", "start", "duration"} <= manifest.keys() else None
+
+
+def read(sources: Sequence[str], context: Context) -> Iterator[Entry | Rejected]:
+    parts: dict[str, list[str]] = {"recordings": [], "supervisions": [], "features": []}
+    for where in sources:
+        role = role_of(first_document(where))
+        if role in parts:
+            parts[role].append(where)
+            continue
+        cuts = LhotseCuts(os.path.dirname(where), context.options)
+        for item in documents(where):
+            if isinstance(item, Rejected):
+                yield item
+            else:
+                yield from cuts.entries(item[1], item[0], context.options.trim)
+    if not parts["recordings"]:
+        parts["recordings"] = [_recordings_beside(where) for where in parts["supervisions"]]
+    if any(parts.values()):
+        yield from _joined(parts, context)
+
+
+def _recordings_beside(where: str) -> str:
+    folder, name = os.path.split(where)
+    sibling = os.path.join(folder, name.replace("supervisions", "recordings"))
+    if sibling == where or not os.path.exists(sibling):
+        raise InputError(f"{where} holds supervisions. Name the manifest of their recordings too.")
+    return sibling
+
+
+def _joined(parts: dict[str, list[str]], context: Context) -> Iterator[Entry | Rejected]:
+    trim = bool(parts["supervisions"]) if context.options.trim is None else context.options.trim
+    readers = {where: LhotseCuts(os.path.dirname(where), context.options) for where in parts["recordings"]}
+    with Groups(context.scratch) as groups:
+        for role, files in parts.items():
+            field = "id" if role == "recordings" else "recording_id"
+            for where, item in ((where, item) for where in files for item in documents(where)):
+                if isinstance(item, Rejected):
+                    yield item
+                elif field not in item[1]:
+                    yield rejected(item[1].get("id"), item[0], KeyError(field))
+                else:
+                    groups.add(str(item[1][field]), (role, (where, *item)))
+        for name, group in groups:
+            recordings, supervisions, features = ([x for r, x in group if r == role] for role in parts)
+            if len(recordings) == 1:
+                where, origin, recording = recordings[0]
+                for start, some in _by_cut(origin, supervisions, trim):
+                    try:
+                        cut = _cut(recording, some, [manifest for _, _, manifest in features])
+                    except MALFORMED as error:
+                        yield rejected(some[0].get("id") if trim and some else name, start, error)
+                    else:
+                        yield from readers[where].entries(cut, start, trim)
+                continue
+            reason = f"no manifest holds the recording {name}"
+            if recordings:
+                reason = (
+                    f"the recording {name} is defined twice, at {recordings[0][1]} and {recordings[1][1]}"
+                )
+            for _, origin, manifest in supervisions or recordings or features:
+                yield Rejected(str(manifest.get("id", name)), origin, reason)
+
+
+def _by_cut(origin: str, supervisions: list[Item], trim: bool) -> list[tuple[str, list[Manifest]]]:
+    """The origin and the supervisions of each cut of a recording."""
+    if trim and supervisions:
+        return [(origin, [manifest]) for _, origin, manifest in supervisions]
+    return [(origin, [manifest for _, _, manifest in supervisions])]
+
+
+def _cut(recording: Manifest, supervisions: list[Manifest], features: list[Manifest]) -> Manifest:
+    cut = {"id": recording["id"], "start": 0.0, "duration": recording["duration"], "recording": recording}
+    if len(features) > 1 and len(supervisions) == 1:  # one matrix for each channel, or for each stretch
+        (only,) = supervisions
+        features = [
+            matrix
+            for matrix in features
+            if matrix.get("channels", 0) == only.get("channel", 0)
+            and -SAME_LENGTH <= only["start"] - matrix["start"] < matrix["duration"] - SAME_LENGTH
+        ][:1]
+    if len(features) > 1:
+        raise TypeError("the recording has several feature matrices, so it must be trimmed")
+    return {**cut, "supervisions": supervisions, "features": features[0] if features else None}

@@ -1,0 +1,42 @@
+"""What a cut's supervisions say of the cut."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from shardio.cut import Supervision
+from shardio.sources.entry import Entry
+
+NOTHING_TO_TRIM = "it has no supervision to be trimmed to; --no-trim keeps it whole"
+
+
+def supervised(entry: Entry, supervisions: list[Supervision]) -> Entry:
+    """Give an entry its supervisions: their texts in time order, and a speaker and language that all share."""
+    entry.supervisions = supervisions
+    if len(supervisions) == 1:
+        only = supervisions[0]
+        entry.text, entry.speaker, entry.language = only.text, only.speaker, only.language
+    elif supervisions:
+        texts = [s.text for s in sorted(supervisions, key=lambda s: s.start) if s.text is not None]
+        entry.text = " ".join(filter(None, texts)) if texts else None
+        entry.speaker = _shared({s.speaker for s in supervisions})
+        entry.language = _shared({s.language for s in supervisions})
+    return entry
+
+
+def alone(supervision: Supervision) -> Supervision:
+    """A supervision as the cut that is trimmed to it holds it."""
+    return replace(supervision, start=0.0, alignment=earlier(supervision.alignment, supervision.start))
+
+
+def earlier(alignment: dict[str, list[list]], seconds: float) -> dict[str, list[list]]:
+    if not seconds:
+        return alignment
+    return {
+        kind: [[symbol, round(start - seconds, 8), *rest] for symbol, start, *rest in rows]
+        for kind, rows in alignment.items()
+    }
+
+
+def _shared(values: set[str | None]) -> str | None:
+    return values.pop() if len(values) == 1 else None
