@@ -61,9 +61,7 @@ def main() -> None:
     for seconds in (12, 3):
         audio, lengths = padded_batch(seconds)
         errors = (Fbank()(audio.cuda(), lengths)[0].cpu() - Fbank()(audio, lengths)[0]).abs()
-        print(
-            f"\n{len(audio)} cuts of {seconds} s; from the CPU: worst {errors.max():.1e}, mean {errors.mean():.1e}"
-        )
+        print(f"\n{len(audio)} cuts of {seconds} s; from the CPU: {errors.max():.1e} at worst")
         for name, work in contenders(audio.cuda(), lengths.cuda()).items():
             torch.cuda.reset_peak_memory_stats()
             taken = median_seconds(work)

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from shardio.errors import UsageError
+from shardio.features import cuda
+from shardio.features.fbank import Fbank
 
 Layout = Literal["frames_first", "bins_first"]
 
@@ -23,7 +25,7 @@ _RATE_PATHS = (
     "opts.frame_opts.samp_freq",
 )
 # The keyword by which a function takes the rate.
-_RATE_KEYWORDS = ("sample_rate", "sampling_rate", "sample_frequency", "sr", "rate")
+_RATE_KEYWORDS = ("sample_rate", "sampling_rate", "sample_frequency", "sr")
 
 
 class Extract:
@@ -78,11 +80,11 @@ class Extract:
     def _call(self, audio: Tensor, rate: int) -> Tensor:
         keywords = {self._rate_keyword: rate} if self._rate_keyword else {}
         audio = audio.clone()  # The function may work in place, and the batch may hold these samples too.
-        with torch.no_grad():
+        with torch.no_grad(), cuda.explained_in_fork():
             result = _callable(self.fn)(audio[None] if self._wants_channel else audio, **keywords)
         if not isinstance(result, Tensor | np.ndarray):
             raise UsageError(f"{self} must return one tensor or array, but gave a {type(result).__name__}.")
-        features = result.detach() if isinstance(result, Tensor) else torch.from_numpy(result.copy())
+        features = result.detach().cpu() if isinstance(result, Tensor) else torch.from_numpy(result.copy())
         if features.ndim == 3 and len(features) == 1:
             return features[0]
         if features.ndim == 1:
@@ -106,7 +108,7 @@ class Extract:
 
 def _callable(fn: Any) -> Callable[..., Any]:
     """Lhotse's extractors and our own do their work in a method."""
-    return getattr(fn, "extract", fn)
+    return fn.extract if isinstance(fn, Fbank) or not callable(fn) else fn
 
 
 def _name(fn: Any) -> str:
@@ -138,4 +140,6 @@ def _rate_keyword(fn: Callable[..., Any]) -> str | None:
         parameters = inspect.signature(fn.forward if isinstance(fn, torch.nn.Module) else fn).parameters
     except ValueError:  # Built-in functions have no signature.
         return None
+    if "rate" in parameters and parameters["rate"].default is inspect.Parameter.empty:
+        return "rate"  # One with a default may be any kind of rate.
     return next((key for key in _RATE_KEYWORDS if key in parameters), None)

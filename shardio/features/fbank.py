@@ -6,8 +6,11 @@ import torch
 from torch import Tensor
 
 from shardio.errors import UsageError
+from shardio.features import cuda
 from shardio.features.config import FbankConfig
 from shardio.features.logmel import log_mel
+
+_CPU = torch.device("cpu")
 
 
 class Fbank(torch.nn.Module):
@@ -55,11 +58,13 @@ class Fbank(torch.nn.Module):
         count, bins = compute.config.num_frames(audio.shape[0]), self.config.num_bins
         if out is None:
             out = audio.new_empty(count, bins)
-        elif out.ndim != 2 or out.shape[0] < count or out.shape[1] != bins:
-            raise UsageError(f"out has shape {tuple(out.shape)}, but the features need ({count}, {bins}).")
+        elif out.ndim != 2 or out.shape[0] < count or out.shape[1] != bins or out.dtype != torch.float32:
+            raise UsageError(f"out must be float32, ({count}, {bins}), not {out.dtype}, {tuple(out.shape)}.")
+        elif out.shape[0] > count:
+            out = out[:count]
         if count:
-            out[None, :count].copy_(compute(audio[None], count))
-        return out[:count]
+            compute(audio.unsqueeze(0), out.unsqueeze(0))
+        return out
 
     def forward(self, audio: Tensor, lengths: Any = None) -> tuple[Tensor, Tensor]:
         """Features `(cuts, frames, bins)` and their lengths, from padded audio `(cuts, samples)` and its own.
@@ -71,31 +76,20 @@ class Fbank(torch.nn.Module):
         rows = torch.atleast_2d(audio)
         lengths = _checked_lengths(lengths, *rows.shape)
         rate, count = self.config.rate, self.config.num_frames(rows.shape[1])
-        if rows.is_cpu or not count or not len(rows):  # Cut by cut stays in the cache and skips the padding.
-            features = rows.new_full((len(rows), count, self.num_bins), self.silence)
+        features = rows.new_full((len(rows), count, self.num_bins), self.silence)
+        if rows.is_cpu:  # Cut by cut stays in the cache and skips the padding.
             for row, (cut, length) in enumerate(zip(rows, lengths.tolist(), strict=True)):
                 self.extract(cut[:length], rate, features[row])
-        else:
-            features = log_mel(self.config, rate, rows.device)(rows, count, lengths.to(rows.device))
-        features = features.to(self._like.dtype).contiguous()
+        elif features.numel():
+            log_mel(self.config, rate, rows.device)(rows, features, lengths.to(rows.device))
+        features = features.to(self._like.dtype)
         frames = self.config.num_frames(lengths).to(rows.device)
         return (features, frames) if audio.ndim == 2 else (features[0], frames[0])
 
     def _apply(self, *args: Any, **kwargs: Any) -> "Fbank":
         """Every move and cast comes through here, so `Fbank().cuda()` in a forked worker is explained."""
-        try:
+        with cuda.explained_in_fork():
             return super()._apply(*args, **kwargs)
-        except RuntimeError as error:
-            if torch.cuda._is_in_bad_fork():
-                raise UsageError(_CUDA_IN_FORK) from error
-            raise
-
-
-_CPU = torch.device("cpu")
-_CUDA_IN_FORK = (
-    "Fbank can't use CUDA in a forked DataLoader worker. Leave it on the CPU there; or load fields=['audio'] "
-    "and call it in the training loop; or pass multiprocessing_context='spawn' to the DataLoader."
-)
 
 
 def _checked(audio: Tensor, shapes: str, *dimensions: int) -> Tensor:
@@ -113,8 +107,8 @@ def _checked(audio: Tensor, shapes: str, *dimensions: int) -> Tensor:
         raise UsageError(
             f"Fbank takes floats in -1..1, but got {audio.dtype}. Divide 16-bit samples by 32768."
         )
-    if audio.is_cuda and torch.cuda._is_in_bad_fork():
-        raise UsageError(_CUDA_IN_FORK)
+    if audio.is_cuda:
+        cuda.refuse_in_fork()
     return audio.float()
 
 

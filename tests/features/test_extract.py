@@ -89,6 +89,8 @@ def test_any_function():
     assert torch.equal(Extract(lambda x: x.numpy().reshape(-1, 160).T).extract(audio, 16000), frames)
     assert torch.equal(Extract(lambda x: x[::160]).extract(audio, 16000), frames[:, :1])
     assert torch.equal(Extract(lambda x, sr: x.view(-1, sr // 100)).extract(audio, 16000), frames)
+    assert torch.equal(Extract(lambda x, rate: x.view(-1, rate // 100)).extract(audio, 16000), frames)
+    assert torch.equal(Extract(lambda x, rate=160: x.view(-1, rate)).extract(audio, 16000), frames)
     assert Extract(lambda x: x.double().numpy()).extract(audio, 16000).dtype == torch.float32
     assert Extract(lambda x: x.long()).extract(audio, 16000).dtype == torch.int64
     assert Extract(torch.abs, silence=-5).silence == -5

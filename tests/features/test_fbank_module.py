@@ -8,7 +8,7 @@ import torch
 from signals import assert_near, voice
 from torch.nn.utils.rnn import pad_sequence
 
-from shardio import Fbank, UsageError
+from shardio import Extract, Fbank, UsageError
 from shardio.features.logmel import log_mel
 
 LENGTHS = [70_001, 16_000, 4321, 1400, 400, 399, 200, 160, 80, 79, 1, 0]
@@ -44,8 +44,9 @@ def test_each_row_is_that_cut_alone_then_silence(fbank, batch):
 
 def test_a_whole_batch_at_once_as_on_a_gpu_gives_the_same(fbank, batch):
     _, audio, lengths = batch
-    expected, frames = fbank(audio, lengths)
-    at_once = log_mel(fbank.config, 16000, audio.device)(audio, int(frames.max()), lengths)
+    expected = fbank(audio, lengths)[0]
+    at_once = torch.empty_like(expected)
+    log_mel(fbank.config, 16000, audio.device)(audio, at_once, lengths)
     torch.testing.assert_close(at_once, expected)
 
 
@@ -122,6 +123,13 @@ def test_gradients_match_finite_differences(fbank, device, options):
     assert not audio.grad[1, 1700:].any()
 
 
+@devices
+def test_it_runs_inside_a_compiled_model(batch, device):
+    audio, lengths = batch[1][:3].to(device), batch[2][:3]
+    compiled = torch.compile(Fbank(), backend="aot_eager")
+    assert_near(compiled(audio, lengths)[0], Fbank()(audio, lengths)[0])
+
+
 def test_it_pickles_small_and_adds_nothing_to_a_checkpoint():
     fbank, audio = Fbank("kaldi", num_bins=40), voice(4000)
     expected = fbank.extract(audio, 8000)
@@ -179,6 +187,7 @@ def test_a_forked_worker_runs_on_the_cpu_and_explains_cuda():
         return next(iter(torch.utils.data.DataLoader([0], collate_fn=lambda _: work(), **options)))
 
     assert torch.equal(in_worker(lambda: fbank.extract(audio, 16000)), fbank.extract(audio, 16000))
-    for work in [lambda: Fbank().cuda(), lambda: fbank(on_gpu)]:
+    extract = Extract(lambda cut: cut.cuda())
+    for work in [lambda: Fbank().cuda(), lambda: fbank(on_gpu), lambda: extract.extract(audio, 16000)]:
         with pytest.raises(UsageError, match="spawn"):
             in_worker(work)
