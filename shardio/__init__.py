@@ -21,9 +21,11 @@ _HOMES = {
     "Extract": "features.extract",
     "Fbank": "features.fbank",
     "InputError": "errors",
+    "PerBatch": "loading.pipeline",
     "ShardDataset": "loading.dataset",
     "ShardioError": "errors",
     "Supervision": "cut",
+    "Transform": "loading.pipeline",
     "UsageError": "errors",
     "export": "exporter",
 }

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any
 
 
@@ -23,6 +24,9 @@ class Supervision:
     gender: str | None = None
     custom: dict[str, Any] = field(default_factory=dict)
     alignment: dict[str, list[list[Any]]] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Supervision, _SUPERVISION_VALUES(self)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -67,6 +71,9 @@ class Cut:
         values = {"audio": self.audio, "features": self.features, **self.custom}
         return {name: value for name, value in values.items() if getattr(value, "ndim", 0)}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cut, _CUT_VALUES(self)
+
     def __repr__(self) -> str:
         parts = [repr(self.id), f"{self.duration:.2f} s"]
         parts += [f"{name}={tuple(array.shape)}" for name, array in self.arrays().items()]
@@ -75,3 +82,6 @@ class Cut:
 
 
 _OWN_FIELDS = frozenset(["audio", "features", "text", "speaker", "language"])
+# Every loaded cut is pickled on its way from a worker, and a tuple is several times quicker than named slots.
+_CUT_VALUES = attrgetter(*(item.name for item in fields(Cut)))
+_SUPERVISION_VALUES = attrgetter(*(item.name for item in fields(Supervision)))

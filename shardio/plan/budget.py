@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,10 @@ from shardio.errors import UsageError
 
 MAX_BATCH = 1 << 20
 MAX_WORLD_SIZE = 1 << 17
+
+
+def is_whole(value: Any, low: int, high: int) -> bool:
+    return isinstance(value, Integral) and low <= int(value) <= high
 
 
 @dataclass(frozen=True)

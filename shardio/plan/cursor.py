@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any
 
 import msgspec
 
 from shardio.errors import CursorError
+from shardio.plan.budget import is_whole
 
 PLAN_VERSION = 1
 MAX_COUNT = (1 << 62) - 1
@@ -66,8 +66,8 @@ class Cursor:
             )
         numbers = []
         for name, most in (("epoch", MAX_EPOCH), ("shard", MAX_COUNT), ("offset", MAX_COUNT)):
-            value = state.get(name)
-            if not isinstance(value, Integral) or not 0 <= int(value) <= most:
+            value: Any = state.get(name)
+            if not is_whole(value, 0, most):
                 raise CursorError(f"A cursor's {name} is a whole number from 0 to {most}, not {value!r:.80}.")
             numbers.append(int(value))
         try:

@@ -37,6 +37,10 @@ class Shape(NamedTuple):
         """The first step of each round, then the number of steps."""
         return shares(self.steps, np.arange(self.rounds + 1), self.rounds)
 
+    def real_steps(self, cuts: int, rank: int, world_size: int) -> int:
+        """A rank's steps without the filler that it may need at the very end."""
+        return self.steps - (self.steps * world_size - cuts >= world_size - rank)
+
 
 def shape_of(load: Load, world_size: int, spare: bool) -> Shape:
     """`spare` asks for one step more than packing needs, which lets batch-mates change between epochs."""

@@ -44,7 +44,7 @@ class Stretch:
     ) -> None:
         self.order, self.scale, self.epoch = order, scale, epoch
         self.world_size, self.origin = world_size, origin
-        self.steps, self.rounds = shape.steps, shape.rounds
+        self._shape, self.steps, self.rounds = shape, shape.steps, shape.rounds
         self._round_bounds: list[int] = shape.round_bounds().tolist()
         windows = shape.rounds * world_size
         self._runs = runs if order.corpus.weights is None else self._interleave(runs, windows)
@@ -59,8 +59,7 @@ class Stretch:
         return bisect.bisect_right(self._round_bounds, step) - 1
 
     def real_steps(self, rank: int) -> int:
-        """A rank's steps without the filler that it may need at the very end."""
-        return self.steps - (self.steps * self.world_size - self._runs.size >= self.world_size - rank)
+        return self._shape.real_steps(self._runs.size, rank, self.world_size)
 
     def window(self, round: int, rank: int) -> Window:
         first, stop = self._round_bounds[round : round + 2]

@@ -1,0 +1,122 @@
+"""Reusable memory for batches, which processes can share.
+
+Faulting in fresh pages for each batch costs as much as decoding it. So a slab of memory is lent out, and
+comes back when the last view of it dies, in whichever process. A batch that the user keeps is never touched.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import mmap
+import os
+import tempfile
+import threading
+import weakref
+from multiprocessing.reduction import DupFd
+from typing import Any, NamedTuple
+
+import numpy as np
+
+HEADER = 64
+"""Bytes before a slab's data. The first is 1 while another process holds it."""
+SMALL = 1 << 16
+"""Less than this is not worth a slab."""
+MAX_LENT = 8
+"""Slabs that one process may hold on to. Past that it gets ordinary memory, so that slabs stay few."""
+
+
+class Slab:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        # A memfd does not count against /dev/shm, which containers keep small. Untouched pages cost nothing.
+        if hasattr(os, "memfd_create"):
+            self._file = open(os.memfd_create("shardio"), "r+b", 0)  # noqa: SIM115
+        else:
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._file.truncate(HEADER + size)
+        self._map = mmap.mmap(self._file.fileno(), HEADER + size)
+        self._lease: weakref.ref[np.ndarray] | None = None
+        self.address = address_of(self._map) + HEADER
+
+    @property
+    def is_free(self) -> bool:
+        return not (self._map[0] or (self._lease and self._lease() is not None))
+
+    @property
+    def is_sent(self) -> bool:
+        return bool(self._map[0])
+
+    def lend(self, size: int) -> np.ndarray:
+        lease = np.frombuffer(self._map, np.uint8, size, HEADER)
+        self._lease = weakref.ref(lease)
+        return lease
+
+    def send(self, size: int) -> Ticket:
+        self._map[0] = 1
+        return Ticket(DupFd(self._file.fileno()), size)
+
+
+class Ticket(NamedTuple):
+    """Lets another process take over the first `size` bytes of a slab."""
+
+    descriptor: Any
+    size: int
+
+    def redeem(self) -> np.ndarray:
+        with open(self.descriptor.detach(), "r+b", 0) as file:
+            memory = mmap.mmap(file.fileno(), HEADER + self.size)
+        lease = np.frombuffer(memory, np.uint8, self.size, HEADER)
+        token = object()
+        _held.add(token)
+        weakref.finalize(lease, _give_back, memory, token, os.getpid()).atexit = False
+        return lease if len(_held) <= MAX_LENT else lease.copy()
+
+
+_held: set[object] = set()
+
+
+def _give_back(memory: mmap.mmap, token: object, pid: int) -> None:
+    _held.discard(token)
+    if os.getpid() == pid:  # a forked child's copy of a batch says nothing of the parent's
+        memory[0] = 0
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._slabs: list[Slab] = []
+        self._lock = threading.Lock()  # a worker's queue pickles in a thread of its own
+
+    def array(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """An uninitialised array."""
+        size = math.prod(shape) * dtype.itemsize
+        if size < SMALL or sum(not (slab.is_free or slab.is_sent) for slab in self._slabs) >= MAX_LENT:
+            return np.empty(shape, dtype)
+        return self.take(size)[1].view(dtype).reshape(shape)
+
+    def take(self, size: int) -> tuple[Slab, np.ndarray]:
+        """The smallest free slab that is large enough, or a new one."""
+        with self._lock:
+            free = [slab for slab in self._slabs if slab.is_free]
+            slab = min((slab for slab in free if slab.size >= size), key=lambda slab: slab.size, default=None)
+            if slab is None:
+                slab = Slab(2 << size.bit_length())
+                self._slabs = [*(old for old in self._slabs if old not in free[:1]), slab]
+            return slab, slab.lend(size)
+
+    def owner(self, address: int) -> Slab | None:
+        return next((slab for slab in self._slabs if 0 <= address - slab.address < slab.size), None)
+
+
+def address_of(buffer: Any) -> int:
+    return int(np.frombuffer(buffer, np.uint8).ctypes.data)
+
+
+@functools.cache
+def process_pool() -> Pool:
+    """The pool from which this process sends batches to another."""
+    return Pool()
+
+
+os.register_at_fork(after_in_child=process_pool.cache_clear)

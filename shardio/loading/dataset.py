@@ -1,0 +1,231 @@
+"""The dataset: settings in, an iterator of batches or cuts out."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+from torch.utils.data import IterableDataset, get_worker_info
+
+from shardio.cut import Cut
+from shardio.errors import CursorError, UsageError
+from shardio.loading.batch import Batch
+from shardio.loading.buffers import Pool, process_pool
+from shardio.loading.decoding import Decoder
+from shardio.loading.largest import largest_steps
+from shardio.loading.maker import Maker
+from shardio.loading.pipeline import Pipeline
+from shardio.loading.position import Start
+from shardio.loading.ranks import Ranks
+from shardio.loading.schedule import Schedule, Turns
+from shardio.loading.selection import Selection, Source
+from shardio.loading.tracker import Tracker
+from shardio.loading.transport import send_in_slabs
+from shardio.loading.where import Where
+from shardio.plan.budget import Budget, is_whole
+from shardio.plan.corpus import unchanged
+from shardio.plan.cursor import Cursor
+from shardio.store.files import Access, Location, Reader
+from shardio.store.record import MAX_RATE
+
+send_in_slabs(Batch)
+send_in_slabs(Cut)
+
+
+class ShardDataset(IterableDataset[Any]):
+    """Streams a dataset's cuts, each once an epoch, in batches that fit a budget or one by one.
+
+    >>> dataset = ShardDataset("shards/", max_duration=600, fields=["features"])
+    >>> for batch in shardio.DataLoader(dataset, num_workers=4):
+    ...     loss = model(batch.features, batch.feature_lengths, batch.texts)
+
+    Args:
+        source: A path or URL; a list of them; or `{source: weight}`, a mixture weighted by hours.
+        max_duration: The most seconds in a batch, padding included.
+        max_cuts: The most cuts in a batch. With neither limit, the dataset yields single cuts.
+        quadratic_duration: Makes a cut of `d` seconds cost `d + d*d/quadratic_duration`.
+        fields: The audio and arrays to read; by default all. Metadata always comes along.
+        transforms: Applied in order, in the workers, each seeded.
+        where: A filter over the columns, such as `lambda c: c.duration < 20`.
+        sample_rate: Resample audio to this rate.
+        shuffle: False keeps the stored order; batches still group cuts by length.
+        seed: Must be the same on all ranks.
+        even: Give all ranks equally many steps, with a filler if need be. By default, as `shuffle`.
+        repeat: Go on from epoch to epoch for ever.
+        rank, world_size: By default from torch.distributed, else from the launcher's variables.
+        on_error: "skip" warns of a damaged cut and leaves it out.
+        cache_dir, cache_size, storage_options: For remote storage.
+        root: Where tars that were indexed in place lie, if not under the dataset's parent folder.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        max_duration: float | None = None,
+        max_cuts: int | None = None,
+        quadratic_duration: float | None = None,
+        fields: Iterable[str] | None = None,
+        transforms: Sequence[Any] | None = None,
+        where: Where | None = None,
+        sample_rate: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        even: bool | None = None,
+        repeat: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        cache_dir: Location | None = None,
+        cache_size: int | str | None = None,
+        storage_options: dict[str, Any] | None = None,
+        root: Location | None = None,
+    ) -> None:
+        if on_error not in ("raise", "skip"):
+            raise UsageError(f"on_error is 'raise' or 'skip', not {on_error!r}.")
+        if not is_whole(seed, -(1 << 63), (1 << 64) - 1):
+            raise UsageError(f"seed is a whole number of 64 bits at most, not {seed!r}.")
+        if sample_rate is not None and not is_whole(sample_rate, 1, MAX_RATE):
+            raise UsageError(f"sample_rate is a whole number of Hz, not {sample_rate!r}.")
+        budget = Budget(max_duration, max_cuts, quadratic_duration)
+        selection = Selection(source, where, Access(root, storage_options, cache_dir, cache_size))
+        self._given_ranks, self._parent_ranks = Ranks.given(rank, world_size), Ranks(0, 1)
+        self._skip_errors = on_error == "skip"
+        self._pipeline = pipeline = Pipeline(transforms or [], sample_rate and int(sample_rate))
+        self._fields = pipeline.input(selection, fields, budget.batched)
+        resizes = pipeline.resizes or (sample_rate and selection.distinct("sample_rate") != [sample_rate])
+        self.schedule = Schedule(
+            selection,
+            budget,
+            list(self._fields),
+            seed=int(seed),
+            shuffle=bool(shuffle),
+            even=shuffle if even is None else even,
+            repeat=repeat,
+            resize=pipeline.durations if resizes else unchanged,
+        )
+        self.tracker = Tracker(goes_on=shuffle or repeat)
+        self._worker_state: tuple[Cursor, int] | None = None
+        """In a worker: a cursor, and how many steps past it this worker's next one is."""
+        self._worker_resumes = False
+        self.bundle = 0
+        """In a worker of shardio.DataLoader: how many steps to send at a time."""
+
+    @property
+    def ranks(self) -> Ranks:
+        """Looked up late, since a dataset is often built before the process group."""
+        if self._given_ranks:
+            return self._given_ranks
+        return self._parent_ranks if get_worker_info() and self._parent_ranks != (0, 1) else Ranks.found()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_parent_ranks": self.ranks}  # a spawned worker has no process group to ask
+
+    def __len__(self) -> int:
+        """This rank's steps in a whole epoch, wherever the cursor is."""
+        if self.schedule.repeat:
+            raise TypeError("A dataset with repeat=True is endless, so it has no len.")
+        return self.schedule.length(self.ranks)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        selection = self.schedule.selection
+        return f"ShardDataset({selection.names}, {len(selection.corpus):,} cuts, fields={[*self._fields]})"
+
+    @property
+    def cursor(self) -> Cursor:
+        """Just past the last item delivered."""
+        return self.schedule.with_origin(self.tracker.cursor, self.ranks)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of an epoch, but never back behind a loaded cursor."""
+        self.tracker.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        info = get_worker_info()
+        if info is None:
+            return self.cursor.to_dict()
+        cursor, skip = self._worker_state or (
+            self.tracker.position.start().cursor or self.tracker.floor,
+            info.id,
+        )
+        return {**self.schedule.with_origin(cursor, self.ranks).to_dict(), "skip": skip}
+
+    def load_state_dict(self, state: Cursor | Mapping[str, Any]) -> None:
+        """Go on from a cursor or its dict. Raises CursorError if it is from other data or settings."""
+        cursor = Cursor.of(state)
+        if isinstance(state, Mapping) and "skip" in state:
+            self._load_worker_state(cursor, state["skip"])
+        else:
+            self.tracker.load(self.schedule.checked(cursor, self.ranks))
+
+    def largest_batches(self) -> list[Any]:
+        """This rank's worst batches of the epoch, for a memory check before training.
+
+        They are those with the longest cut, the most cuts, the most padded seconds and the most padded text.
+        """
+        epoch = (self.tracker.delivered or self.tracker.position.start()).epoch
+        with self.schedule.readers() as readers:
+            maker = self._maker(readers)
+            return [maker.make(cuts, None) for cuts in largest_steps(self.schedule, epoch, self.ranks)]
+
+    def __iter__(self) -> Iterator[Any]:
+        start, info = self.tracker.position.start(), get_worker_info()
+        if info is None:
+            self.tracker.delivered, self.tracker.position.untracked = start.cursor, False
+            return self._pass(start, Turns())
+        bundle = self.bundle or 1
+        turns = Turns(info.id, info.num_workers, info.id * bundle, bundle)
+        if self._worker_resumes and self._worker_state:
+            cursor, skip = self._worker_state
+            start, turns = start._replace(epoch=cursor.epoch, cursor=cursor), turns._replace(skip=skip)
+        self._worker_state = (start.cursor, turns.skip) if start.cursor else None
+        self._worker_resumes = False
+        if not self.bundle:
+            self.tracker.position.untracked = True
+        items = self._pass(start, turns)
+        return items if bundle == 1 else iter(lambda: list(itertools.islice(items, bundle)), [])
+
+    def _pass(self, start: Start, turns: Turns) -> Iterator[Any]:
+        def finish() -> None:
+            self.tracker.position.mark(start, turns.worker, turns.workers, start.epoch + 1)
+
+        in_worker = get_worker_info() is not None
+        if start.cursor:
+            with self.schedule.readers() as readers:
+                maker = self._maker(readers)
+                for step in self.schedule.walk(start.cursor, self.ranks, turns, readers):
+                    item = [maker.make(step.cuts, step.after)]
+                    if in_worker:
+                        self._worker_state = step.before, turns.workers
+                    else:
+                        self.tracker.advance(start, step.after)
+                    if step.is_last:  # a loop that stops after `len` items never asks for more
+                        finish()
+                    yield item.pop()  # hold no reference, so that its memory can be reused
+        finish()
+        self.tracker.end(start)
+
+    def _maker(self, readers: Sequence[Reader]) -> Maker:
+        decoder = Decoder(self.schedule.selection, self._fields, self._pipeline.sample_rate, readers)
+        pool = process_pool() if get_worker_info() else Pool()
+        fields = self._pipeline.output(self._fields)
+        return Maker(self.schedule, decoder, self._pipeline, fields, pool, self._skip_errors)
+
+    def _load_worker_state(self, cursor: Cursor, skip: Any) -> None:
+        """torchdata's StatefulDataLoader saves each worker's own state, and restores it in that worker."""
+        info = get_worker_info()
+        layout = str(self.schedule.layout(self.ranks))
+        if not (info and isinstance(skip, int) and cursor.origin and cursor.origin.layout == layout):
+            raise CursorError(
+                "This is one worker's state, which resumes only in that worker, on the same world size and "
+                "budget. To change those, resume from batch.cursor, or use shardio.DataLoader."
+            )
+        self._worker_state, self._worker_resumes = (cursor, skip), True
+        is_over = skip >= self.schedule.steps_left(cursor, self.ranks) and not self.schedule.repeat
+        self.tracker.position.mark(
+            self.tracker.position.start(), info.id, info.num_workers, cursor.epoch + is_over
+        )

@@ -1,0 +1,128 @@
+"""From a planned cut to one whose arrays are ready to be decoded, each into memory of the caller's choice."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from shardio.codecs import arrays, audio
+from shardio.codecs.resample import resample, resampled_length
+from shardio.cut import Cut
+from shardio.errors import CodecError, DatasetError
+from shardio.loading.schedule import Planned
+from shardio.loading.selection import Selection
+from shardio.store.files import Reader
+from shardio.store.manifest import Field
+from shardio.store.store import Member
+
+FLOAT32 = np.dtype(np.float32)
+
+
+class Pending(NamedTuple):
+    """An array that is not there yet: `fill` writes it into memory of its shape, such as a batch's row."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    fill: Callable[[np.ndarray], Any]
+    rate: int = 0
+
+    @staticmethod
+    def of(array: Any) -> Pending:
+        values = array.numpy(force=True) if isinstance(array, torch.Tensor) else np.asarray(array)
+        return Pending(values.shape, values.dtype, lambda out: np.copyto(out, values))
+
+    def tensor(self) -> torch.Tensor:
+        out = np.empty(self.shape, self.dtype)
+        self.fill(out)
+        return torch.from_numpy(out)
+
+
+class Draft(NamedTuple):
+    """A cut without its arrays, and those arrays by name."""
+
+    cut: Cut
+    pending: dict[str, Pending]
+
+    @staticmethod
+    def of(cut: Cut) -> Draft:
+        """Take the arrays out of a cut."""
+        pending = {name: Pending.of(array) for name, array in cut.arrays().items()}
+        cut.audio = cut.features = None
+        cut.custom = {name: value for name, value in cut.custom.items() if name not in pending}
+        return Draft(cut, pending)
+
+    def finish(self) -> Cut:
+        for name, array in self.pending.items():
+            self.cut[name] = array.tensor()
+        return self.cut
+
+
+class Decoder:
+    def __init__(
+        self,
+        selection: Selection,
+        fields: Mapping[str, Field],
+        sample_rate: int | None,
+        readers: Sequence[Reader],
+    ) -> None:
+        self._selection, self._sample_rate, self._readers = selection, sample_rate, readers
+        self._dtypes = {
+            name: None if field.kind == "audio" else np.dtype(field.dtype) for name, field in fields.items()
+        }
+
+    def draft(self, planned: Planned) -> Draft:
+        source, stored, _ = planned
+        if isinstance(stored, DatasetError):
+            raise DatasetError(str(stored))
+        cut = stored.record().to_cut()
+        cut.source = self._selection.names[source]
+        pending = {}
+        for name, dtype in self._dtypes.items():
+            member = stored.members.get(name)
+            if member is None:
+                if name in ("audio", "features"):
+                    raise DatasetError(
+                        f"Cut {cut.id!r} of {cut.source} has no {name}. Leave it out with where=."
+                    )
+            elif dtype is None:
+                pending[name] = self._audio(cut.id, source, member)
+            else:
+                pending[name] = Pending(
+                    tuple(member.shape), dtype, partial(self._fill, cut.id, source, member, arrays.decode)
+                )
+        if self._sample_rate and "audio" in pending:
+            cut.sample_rate, cut.duration = self._sample_rate, pending["audio"].shape[-1] / self._sample_rate
+        return Draft(cut, pending)
+
+    def _audio(self, cut_id: str, source: int, member: Member) -> Pending:
+        if len(member.shape) != 3 or not all(member.shape):
+            raise DatasetError(
+                f"Cut {cut_id!r}: the index gives its audio the impossible shape {member.shape}."
+            )
+        samples, channels, rate = member.shape
+        lead = () if channels == 1 else (channels,)
+        fill = partial(self._fill, cut_id, source, member, partial(audio.decode_into, rate=rate))
+        stored = Pending((*lead, samples), FLOAT32, fill, rate)
+        wanted = self._sample_rate or rate
+        if wanted == rate:
+            return stored
+
+        def fill_resampled(out: np.ndarray) -> None:
+            out[...] = resample(stored.tensor().numpy().T, rate, wanted).T
+
+        return Pending((*lead, resampled_length(samples, rate, wanted)), FLOAT32, fill_resampled, wanted)
+
+    def _fill(
+        self, cut_id: str, source: int, member: Member, decode: Callable[..., Any], out: np.ndarray
+    ) -> None:
+        store = self._selection.stores[source]
+        try:
+            decode(store.read(self._readers[source], member), out)
+        except DatasetError as error:
+            raise DatasetError(f"Cut {cut_id!r}: {error}") from None
+        except CodecError as error:
+            raise DatasetError(f"Cut {cut_id!r} in {store.files.name(member.range.file)}: {error}") from None

@@ -1,0 +1,104 @@
+"""Where a dataset's next pass starts, in memory that the main process shares with its workers.
+
+Workers get copies of a dataset, and persistent ones never get a new copy. So the main process publishes the
+start here, and workers mark here that they have finished a pass, which moves on to the next epoch.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from shardio.errors import CursorError
+from shardio.plan.cursor import Cursor
+
+SLOTS = 1024
+"""The most workers that a loader may have."""
+CURSOR_BYTES = 1 << 16
+_VERSION, _EPOCH, _UNTRACKED, _CURSOR_SIZE, _MARKS = range(5)
+
+
+class Start(NamedTuple):
+    epoch: int
+    cursor: Cursor | None
+    """None: this epoch was finished before the loaded cursor, so its pass is empty."""
+    version: int
+
+
+class Position:
+    def __init__(self) -> None:
+        self._adopt(torch.zeros(_MARKS + SLOTS + CURSOR_BYTES // 8, dtype=torch.int64))
+        self.publish(0, Cursor())
+
+    def publish(self, epoch: int, floor: Cursor) -> None:
+        """Passes go on from `epoch`, but never from behind `floor`."""
+        text = json.dumps(floor.to_dict()).encode()
+        if len(text) > CURSOR_BYTES:
+            raise CursorError(f"A cursor of {len(text)} bytes is past the limit of {CURSOR_BYTES}.")
+        words = self._words()
+        words[_MARKS + SLOTS :].view(np.uint8)[: len(text)] = list(text)
+        words[:_MARKS] = words[_VERSION] + 1, epoch, 0, len(text)
+
+    def start(self) -> Start:
+        """A pass is over once every slot is marked. Until then all its workers read the same start."""
+        words = self._words()
+        version, epoch = words[:_UNTRACKED].tolist()
+        marks = words[_MARKS : _MARKS + SLOTS]
+        now = int(np.where(marks >> 32 == version, marks & 0xFFFFFFFF, epoch).min())
+        floor = self.floor()
+        cursor = None if now < floor.epoch else floor if now == floor.epoch else Cursor(now)
+        return Start(now, cursor, version)
+
+    def floor(self) -> Cursor:
+        words = self._words()
+        return Cursor.of(json.loads(words[_MARKS + SLOTS :].view(np.uint8)[: words[_CURSOR_SIZE]].tobytes()))
+
+    @property
+    def version(self) -> int:
+        return int(self._words()[_VERSION])
+
+    def mark(self, start: Start, worker: int, workers: int, epoch: int) -> None:
+        """Say that this worker's next pass is `epoch`. Marks from before the last `publish` do not count."""
+        words = self._words()
+        if words[_VERSION] == start.version:
+            words[_MARKS + worker : _MARKS + SLOTS : workers] = start.version << 32 | epoch
+
+    @property
+    def untracked(self) -> bool:
+        """Whether workers have made steps whose delivery nobody counts."""
+        return bool(self._words()[_UNTRACKED])
+
+    @untracked.setter
+    def untracked(self, value: bool) -> None:
+        self._words()[_UNTRACKED] = value
+
+    def _words(self) -> np.ndarray:
+        """A child process that is no worker, such as a rank started by `mp.spawn`, goes its own way."""
+        if self._pid != os.getpid() and torch.utils.data.get_worker_info() is None:
+            self._adopt(self._shared.clone())
+        return self._shared.numpy()
+
+    def _adopt(self, memory: torch.Tensor) -> None:
+        self._shared, self._pid = memory.share_memory_(), os.getpid()
+        _positions.add(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._words()
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["_shared"].is_shared():
+            vars(self).update(state)
+            _positions.add(self)
+        else:  # a plain copy
+            self._adopt(state["_shared"])
+
+
+_positions: weakref.WeakSet[Position] = weakref.WeakSet()
+# A rank that inherited a dataset must own its position before it forks workers to share that with.
+os.register_at_fork(before=lambda: [position._words() for position in list(_positions)])
