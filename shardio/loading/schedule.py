@@ -81,11 +81,11 @@ class Schedule:
         try:
             self.planner.scale(self.budget)
         except OverBudget as error:
+            transformed = "" if self.resize is unchanged else " once transformed"
+            quadratic = " with quadratic_duration" if self.budget.quadratic_duration else ""
             raise UsageError(
-                f"Cut {self.selection.id_of(error.cut)!r} lasts {error.duration:.2f} s"
-                f"{'' if self.resize is unchanged else ' once transformed'}, so a batch of it alone is over "
-                f"max_duration={self.budget.max_duration:g}"
-                f"{' with quadratic_duration' if self.budget.quadratic_duration else ''}. Raise max_duration, "
+                f"Cut {self.selection.id_of(error.cut)!r} lasts {error.duration:.2f} s{transformed}, so it "
+                f"alone is over max_duration={self.budget.max_duration:g}{quadratic}. Raise max_duration, "
                 "leave long cuts out with where=lambda c: c.duration < SECONDS, or export with --split-every."
             ) from None
 
