@@ -1,24 +1,28 @@
-"""Audio members of a shard."""
+"""The audio members of a shard: encoding them at export, and decoding them into a batch."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-import soundfile
 
-from shardio.codecs import arrays
-from shardio.codecs.pcm import Audio, to_float32
+from shardio.codecs import writers, zpcm
+from shardio.codecs.formats import UNKNOWN, identify
+from shardio.codecs.pcm import Audio, check_layout, to_float32
 from shardio.codecs.reader import AudioReader
+from shardio.codecs.resample import resample
+from shardio.codecs.streams import flac
 from shardio.errors import CodecError
 
 __all__ = ["CODECS", "Audio", "Encoded", "decode_into", "encode", "suffix"]
 
-CODECS = ("auto", "flac", "wav", "opus", "zstd")
-
 
 @dataclass(frozen=True)
 class Encoded:
-    """A member's bytes, what they decode to, and what was lost on the way."""
+    """A member's bytes, what they decode to, and what was lost on the way.
+
+    `clipped` counts samples beyond full scale, with those already in `Audio.clipped`. `cut_in_depth` says
+    that a lossless codec had to round the samples.
+    """
 
     data: bytes
     suffix: str
@@ -26,29 +30,120 @@ class Encoded:
     rate: int
     channels: int
     clipped: int = 0
-    """Samples beyond full scale, those already counted in `Audio.clipped` included."""
     cut_in_depth: bool = False
 
 
 def encode(audio: Audio, codec: str = "auto") -> Encoded:
-    file = io.BytesIO()
-    if codec == "zstd":
-        file.write(arrays.encode(audio.samples))
-    else:
-        kind = "WAV" if codec == "wav" or not audio.bits else "FLAC"
-        subtype = f"PCM_{max(audio.bits, 16)}" if audio.bits else "FLOAT"
-        soundfile.write(file, audio.samples, audio.rate, subtype, format=kind)
-    data = file.getvalue()
-    return Encoded(data, suffix(data), audio.frames, audio.rate, audio.channels, audio.clipped)
+    """Encode with one of `CODECS`. `auto`, `wav` and `zstd` never lose anything."""
+    if codec not in _ENCODERS:
+        raise CodecError(f"{codec!r} is not an audio codec. Choose from {', '.join(CODECS)}")
+    check_layout(audio.rate, audio.channels)
+    if not audio.frames:
+        raise CodecError("there are no samples to store")
+    if not audio.bits and not np.isfinite(audio.samples).all():
+        raise CodecError("the audio holds NaN or infinity")
+    return _ENCODERS[codec](audio)
 
 
 def decode_into(data: bytes, out: np.ndarray, rate: int) -> None:
-    samples = arrays.decode(data) if data[:4] == arrays.MAGIC else AudioReader(data).read().samples
-    view = out[:, None] if out.ndim == 1 else out.T
-    if view.shape != samples.shape:
-        raise CodecError(f"decoded {samples.shape}, not {view.shape}")
-    to_float32(samples, view)
+    """Decode a member into float32 `(frames,)` or `(channels, frames)`, which it must fill exactly."""
+    if out.dtype != np.float32 or out.ndim not in (1, 2):
+        raise CodecError(f"audio is decoded into float32 with one or two axes, not {out.dtype} {out.shape}")
+    target = out[:, None] if out.ndim == 1 else out.T
+    expected = (len(target), rate, target.shape[1])
+    if data[:4] == b"fLaC" and (info := flac.Info.parse(data)).is_usual:
+        _expect(expected, info[:3])
+        if target.flags.c_contiguous:
+            flac.decode(data, info, target)
+        else:
+            to_float32(flac.decode(data, info), target)
+        return
+    with AudioReader(data, rate) as reader:
+        audio = reader.raw_span(0, len(target) + 1)
+        _expect(expected, (reader.frames or audio.frames, audio.rate, audio.channels))
+    to_float32(audio.samples, target)
 
 
 def suffix(data: bytes) -> str:
-    return "zpcm" if data[:4] == arrays.MAGIC else AudioReader(data).format
+    """The suffix, without a dot, of a tar member that holds these bytes."""
+    name = identify(io.BytesIO(data))
+    if name == UNKNOWN:
+        AudioReader(data).close()  # raises unless FFmpeg knows the format
+    return name
+
+
+def _expect(expected: tuple[int, ...], found: tuple[int, ...]) -> None:
+    if found != expected:
+        layout = "{} frames at {} Hz in {} channel(s)".format
+        raise CodecError(f"expected {layout(*expected)}, but decoding gave {layout(*found)}")
+
+
+def _encoded(audio: Audio, data: bytes, name: str, cut_in_depth: bool = False) -> Encoded:
+    return Encoded(data, name, audio.frames, audio.rate, audio.channels, audio.clipped, cut_in_depth)
+
+
+def _fits_flac(audio: Audio) -> bool:
+    """Above 65,535 Hz, a FLAC frame states its rate in tens."""
+    rate_fits = audio.rate <= 0xFFFF or (audio.rate <= writers.FLAC_MAX_RATE and audio.rate % 10 == 0)
+    return rate_fits and audio.channels <= writers.FLAC_MAX_CHANNELS
+
+
+def _as_flac_integers(audio: Audio) -> Audio | None:
+    """The same values at a depth that FLAC has, if there is one. Floats are often 16-bit audio, scaled."""
+    if 0 < audio.bits <= 24:
+        return audio
+    if audio.bits:
+        return None if (audio.samples & 0xFF).any() else replace(audio, bits=24)
+    for bits in (16, 24):
+        rounded = audio.quantize(bits)
+        if np.array_equal(rounded.to_float32(), audio.samples):
+            return rounded
+    return None
+
+
+def _encode_auto(audio: Audio) -> Encoded:
+    exact = _as_flac_integers(audio) if _fits_flac(audio) else None
+    return _encode_flac(exact) if exact else _encode_wav(audio)
+
+
+def _encode_flac(audio: Audio) -> Encoded:
+    if not _fits_flac(audio):
+        raise CodecError(
+            f"FLAC cannot hold {audio.channels} channels at {audio.rate} Hz. Use --audio auto, wav or zstd"
+        )
+    exact = _as_flac_integers(audio)
+    stored = exact or audio.quantize(24)
+    return _encoded(stored, writers.write_flac(stored), "flac", cut_in_depth=exact is None)
+
+
+def _encode_wav(audio: Audio) -> Encoded:
+    return _encoded(audio, writers.write_wav(audio), "wav")
+
+
+def _encode_zstd(audio: Audio) -> Encoded:
+    return _encoded(audio, zpcm.encode(_as_flac_integers(audio) or audio), "zpcm")
+
+
+def _encode_opus(audio: Audio) -> Encoded:
+    """A rate that Opus lacks goes up to the next that it has, and the decoder brings it back down."""
+    from shardio.codecs.streams.opus import native_rate
+
+    if audio.channels > 2:
+        raise CodecError(
+            f"Opus is written in mono or stereo, not {audio.channels} channels. Use --channel or --audio auto"
+        )
+    native = native_rate(audio.rate)
+    raised = Audio(resample(audio.to_float32(), audio.rate, native), native, 0, audio.clipped)
+    if not raised.frames:
+        raise CodecError("there are no samples to store")
+    return _encoded(raised if audio.rate > native else audio, writers.write_opus(raised), "opus")
+
+
+_ENCODERS = {
+    "auto": _encode_auto,
+    "flac": _encode_flac,
+    "wav": _encode_wav,
+    "opus": _encode_opus,
+    "zstd": _encode_zstd,
+}
+CODECS = tuple(_ENCODERS)

@@ -8,6 +8,10 @@ import numpy as np
 from shardio.codecs.resample import resample
 from shardio.errors import CodecError
 
+SAMPLE_TYPES = tuple(map(np.dtype, ("int16", "int32", "float32", "float64")))
+MAX_RATE = 1_000_000
+MAX_CHANNELS = 1024
+
 
 @dataclass(frozen=True, eq=False)
 class Audio:
@@ -28,7 +32,7 @@ class Audio:
         """Wrap a `(frames,)` or `(frames, channels)` array, whose dtype gives the depth."""
         if samples.dtype == np.float16:
             samples = samples.astype(np.float32)
-        if samples.ndim not in (1, 2) or samples.dtype not in ("int16", "int32", "float32", "float64"):
+        if samples.ndim not in (1, 2) or samples.dtype not in SAMPLE_TYPES:
             raise CodecError(
                 "audio must be int16, int32 or floats, with one or two axes, "
                 f"not {samples.dtype} of shape {samples.shape}"
@@ -97,3 +101,11 @@ def to_float32(samples: np.ndarray, out: np.ndarray) -> np.ndarray:
     if samples.dtype.kind == "i":
         out *= np.float32(2.0 ** (1 - 8 * samples.itemsize))
     return out
+
+
+def check_layout(rate: int, channels: int) -> None:
+    if not (1 <= rate <= MAX_RATE and 1 <= channels <= MAX_CHANNELS):
+        raise CodecError(
+            f"the audio has {channels} channels at {rate} Hz; "
+            f"1 to {MAX_CHANNELS} channels at up to {MAX_RATE:,} Hz are supported"
+        )

@@ -1,6 +1,7 @@
 """Lengths in samples, and changing the rate. Planning imports this, so it stays light."""
 
 import math
+from collections.abc import Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -33,10 +34,31 @@ def resample(samples: np.ndarray, from_rate: int, to_rate: int) -> np.ndarray:
         return samples
     import soxr
 
-    return fit(soxr.resample(samples, from_rate, to_rate), resampled_length(len(samples), from_rate, to_rate))
+    return _fit(
+        soxr.resample(samples, from_rate, to_rate), resampled_length(len(samples), from_rate, to_rate)
+    )
 
 
-def fit(samples: np.ndarray, frames: int) -> np.ndarray:
+def resample_blocks(
+    blocks: Iterator[np.ndarray], from_rate: int, to_rate: int, channels: int
+) -> Iterator[np.ndarray]:
+    """`resample` for a recording that arrives in blocks of `(frames, channels)`."""
+    if from_rate == to_rate:
+        yield from blocks
+        return
+    import soxr
+
+    stream = soxr.ResampleStream(from_rate, to_rate, channels)
+    taken = given = 0
+    for block in blocks:
+        resampled = stream.resample_chunk(block)
+        taken, given = taken + len(block), given + len(resampled)
+        yield resampled
+    rest = stream.resample_chunk(np.empty((0, channels), np.float32), last=True)
+    yield _fit(rest, resampled_length(taken, from_rate, to_rate) - given)
+
+
+def _fit(samples: np.ndarray, frames: int) -> np.ndarray:
     """Cut to `frames`, or pad with silence. soxr rounds in floating point, so it may be one frame off."""
     if len(samples) >= frames:
         return samples[:frames]
