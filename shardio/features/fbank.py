@@ -72,6 +72,8 @@ class Fbank(torch.nn.Module):
         Each row gets what that cut would get alone, then `silence`. One cut, `(samples,)`, gives
         `(frames, bins)`. The audio is taken to be at 16 kHz, unless `sample_rate` was given.
         """
+        if torch.compiler.is_dynamo_compiling():  # Else torch.compile would start again for each length.
+            return torch.compiler.disable(self.forward)(audio, lengths)
         audio = _checked(audio, "(cuts, samples) or (samples,)", 1, 2)
         rows = torch.atleast_2d(audio)
         lengths = _checked_lengths(lengths, *rows.shape)

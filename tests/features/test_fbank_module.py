@@ -127,7 +127,7 @@ def test_gradients_match_finite_differences(fbank, device, options):
 def test_it_runs_inside_a_compiled_model(batch, device):
     audio, lengths = batch[1][:3].to(device), batch[2][:3]
     compiled = torch.compile(Fbank(), backend="aot_eager")
-    assert_near(compiled(audio, lengths)[0], Fbank()(audio, lengths)[0])
+    assert torch.equal(compiled(audio, lengths)[0], Fbank()(audio, lengths)[0])
 
 
 def test_it_pickles_small_and_adds_nothing_to_a_checkpoint():
