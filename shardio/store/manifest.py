@@ -32,7 +32,7 @@ class File(Struct, frozen=True, omit_defaults=True):
             raise ValueError(f"the path {self.path!r} leads outside the dataset")
 
 
-class Field(Struct, frozen=True, omit_defaults=True):
+class Field(Struct, frozen=True):
     """Something stored for each cut: `audio`, an `array`, or a JSON `value` that was added later."""
 
     kind: Literal["audio", "array", "value"]

@@ -40,3 +40,8 @@ def label(content: Any) -> bytes:
     record = b" comment=%s\n" % msgspec.json.encode(content)
     length = len(record) + len(str(len(record) + len(str(len(record)))))  # it counts its own digits
     return member("pax_global_header", b"%d%s" % (length, record), kind=b"g")
+
+
+def room(size: int) -> int:
+    """The bytes that a member with so much data takes in a tar."""
+    return BLOCK + size + -size % BLOCK

@@ -1,0 +1,125 @@
+"""The last step, taken once all parts are done: the columns, the list of rejects, and then the manifest."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from shardio.errors import InputError
+from shardio.exporter.job import Checkpoint, Finished, Job, exports_of
+from shardio.exporter.rejects import REJECTED
+from shardio.exporter.staging import Form
+from shardio.exporter.tally import Tally
+from shardio.exporter.workers import Workers
+from shardio.store.columns import Chunk, chunk_of, write_columns
+from shardio.store.folder import Folder
+from shardio.store.manifest import Column, Manifest
+from shardio.store.store import Store
+
+CHUNK_CUTS = 10_000
+_COLUMN_FILE = re.compile(r"columns/[\w~-]+-[0-9a-f]{16}\.bin")
+
+
+def publish(job: Job, parts: list[Checkpoint], old: Manifest | None, workers: Workers) -> Finished:
+    folder, base = job.folder, old if job.claim.append else None
+    tally, forms = _merge(parts)
+    shards = [shard for part in parts for shard in part.shards]
+    rejected = [name for part in parts for name in part.rejected]
+    if not shards:
+        raise _nothing_exported(job, tally, rejected, keep_list=old is None)
+    fields = {name: form.field for name, form in sorted(forms.items())} | (base.fields if base else {})
+    manifest = Manifest(fields=fields, columns={}, shards=[*(base.shards if base else []), *shards])
+    columns = build_columns(folder, manifest, workers)
+    earlier = exports_of(old)[-1].rejected_size if exports_of(old) else 0
+    finished = Finished(
+        **msgspec.structs.asdict(job.claim),
+        tally=tally,
+        fields=list(fields),
+        shards=len(shards),
+        size=sum(shard.size for shard in shards),
+        rejected_size=_write_rejected(folder, earlier if base else 0, rejected),
+    )
+    if old and not base:
+        obsolete = [file.path for file in old.files() if not file.external]
+        obsolete += filter(_COLUMN_FILE.fullmatch, folder.sizes("columns"))
+        obsolete += [REJECTED] if earlier and not rejected else []
+        folder.write(job.state_file("obsolete"), msgspec.json.encode(obsolete))
+    exports = [*(base.exports if base else []), msgspec.to_builtins(finished)]
+    manifest = msgspec.structs.replace(manifest, columns=columns, exports=exports)
+    job.check_claim()
+    folder.publish(manifest)
+    job.tidy(manifest)
+    return finished
+
+
+def build_columns(folder: Folder, manifest: Manifest, workers: Workers) -> dict[str, Column]:
+    """Write the columns for the manifest's shards, from their indexes and with any added values."""
+
+    def chunks() -> Iterator[Chunk]:
+        calls = ((folder, msgspec.structs.replace(manifest, shards=[shard])) for shard in manifest.shards)
+        for some in workers.map(_chunks_of_shard, calls):
+            yield from some
+
+    columns = write_columns(chunks(), folder.drafts)
+    for file in (column.file for column in columns.values() if column.file):
+        folder.put(folder.drafts / file.path, file.path)
+    return columns
+
+
+def forms_of(store: Store) -> dict[str, Form]:
+    """What cuts must agree with to be appended."""
+    forms = {}
+    for name, field in store.manifest.fields.items():
+        tables = (store.index(shard, field.layer).table(name) for shard in range(len(store.manifest.shards)))
+        rows = (table[np.argmax(table[:, 0])] for table in tables if table[:, 0].any())
+        forms[name] = Form.of(name, field, next(rows, np.zeros(3))[3:].tolist())
+    return forms
+
+
+def _chunks_of_shard(folder: Folder, manifest: Manifest) -> list[Chunk]:
+    cuts = folder.store(manifest).cuts(0)
+    starts = range(0, len(cuts), CHUNK_CUTS)
+    return [chunk_of([cut.record() for cut in cuts[start : start + CHUNK_CUTS]]) for start in starts]
+
+
+def _merge(parts: list[Checkpoint]) -> tuple[Tally, dict[str, Form]]:
+    tally, forms = Tally(), {}  # type: ignore[var-annotated]
+    for number, part in enumerate(parts):
+        tally.add(part.tally)
+        for name, form in part.forms.items():
+            if difference := form.difference(forms.setdefault(name, form)):
+                raise InputError(
+                    f"The field {name!r} of part {number} differs from other parts': {difference}."
+                )
+    return tally, forms
+
+
+def _write_rejected(folder: Folder, keep: int, names: list[str]) -> int:
+    """Put these files' lines after the first `keep` bytes of rejected.jsonl. Returns its new length."""
+    if not names:
+        return keep
+    draft = folder.draft()
+    with draft.open("wb") as file:
+        file.write((folder.read(REJECTED) or b"")[:keep] if keep else b"")
+        for name in names:
+            with folder.open(name) as lines:
+                shutil.copyfileobj(lines, file)
+        size = file.tell()
+    folder.put(draft, REJECTED)
+    return size
+
+
+def _nothing_exported(job: Job, tally: Tally, rejected: list[str], keep_list: bool) -> InputError:
+    with job.folder.open(rejected[0]) as lines:
+        first = msgspec.json.decode(lines.readline())
+    if keep_list:
+        _write_rejected(job.folder, 0, rejected)
+    job.forget()
+    return InputError(
+        f"No cuts are left to export: all {tally.rejected:,} were rejected. "
+        f"The first: {first['origin']}: cut {first['id']!r}: {first['reason']}"
+    )

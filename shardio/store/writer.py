@@ -1,0 +1,81 @@
+"""Writing one layer of one shard: its tar and its index."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardio.store import tar
+from shardio.store.checksum import checksum, hex_checksum, running_checksum
+from shardio.store.folder import Folder
+from shardio.store.index import ShardIndex
+from shardio.store.label import Label
+from shardio.store.manifest import File, Layer
+
+BUFFER = 1 << 20
+
+
+class LayerWriter:
+    """Writes `STEM.tar` and `index/STEM.idx`. Nothing shows in the folder before `finish`.
+
+    >>> with LayerWriter(folder, "tokens-000000", label) as writer:
+    ...     writer.add(0, "tokens", "utt1.tokens", data, shape)
+    ...     layer = writer.finish()
+    """
+
+    def __init__(self, folder: Folder, stem: str, label: Label) -> None:
+        self._folder, self._stem, self._cuts = folder, stem, label.cuts
+        self._draft = folder.draft()
+        self._file = self._draft.open("wb", BUFFER)
+        self._digest = running_checksum()
+        self._size = 0
+        self._tables: dict[str, np.ndarray] = {}
+        self._values: dict[str, list[bytes]] = {}
+        self._write(label.encode())
+
+    def __enter__(self) -> LayerWriter:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._draft.unlink(missing_ok=True)
+        self._file.close()
+
+    def add(
+        self, row: int, field: str, name: str, data: bytes | memoryview, shape: Sequence[int] = ()
+    ) -> None:
+        """Append the member `name`, which holds a field of the cut in this row."""
+        digest = checksum(data)
+        if field not in self._tables:
+            self._tables[field] = np.zeros((self._cuts, 3 + len(shape)), "<u8")
+        self._tables[field][row] = (self._size + tar.BLOCK, len(data), digest, *shape)
+        self._write(tar.header(name, len(data), digest))
+        self._write(data)
+        self._write(tar.padding(len(data)))
+
+    def add_value(self, row: int, field: str, name: str, json: bytes) -> None:
+        """Append a JSON member, which the index holds a copy of."""
+        self.add(row, field, name, json)
+        if field not in self._values:
+            self._values[field] = [b""] * self._cuts
+        self._values[field][row] = json
+
+    def finish(self) -> Layer:
+        self._write(tar.END)
+        self._file.close()
+        tar_file = File(f"{self._stem}.tar", self._size, self._digest.hexdigest())
+        self._folder.put(self._draft, tar_file.path)
+        index = ShardIndex.of(self._cuts, self._tables, self._values)
+        return Layer(write_index(self._folder, self._stem, index), tar_file)
+
+    def _write(self, data: bytes | memoryview) -> None:
+        self._file.write(data)
+        self._digest.update(data)
+        self._size += len(data)
+
+
+def write_index(folder: Folder, stem: str, index: ShardIndex) -> File:
+    data = index.encode()
+    file = File(f"index/{stem}.idx", len(data), hex_checksum(data))
+    folder.write(file.path, data)
+    return file
