@@ -34,7 +34,7 @@ def check_container(file: BinaryIO, format: str, size: int) -> None:
 
 
 def check_last_mp3_frame(frame: bytes, rate: int) -> None:
-    """In an MP3 file with no header, a partial frame is the only sign of truncation."""
+    """In an MP3 file with no Xing header, a partial frame is the only sign of truncation."""
     if len(frame) >= 4 and frame[0] == 0xFF and frame[1] & 0xE6 == 0xE2:
         mpeg1 = bool(frame[1] & 8)
         declared = (144_000 if mpeg1 else 72_000) * _MP3_KILOBITS[mpeg1][frame[2] >> 4] // rate
@@ -84,12 +84,20 @@ def _mp3_size(file: BinaryIO) -> int:
 def _mp4_size(file: BinaryIO) -> int:
     """Where the last box ends."""
     end = file.seek(0)
-    while end < 1 << 48 and file.seek(end) == end and len(box := file.read(16)) >= 8:
+    while end < 1 << 40 and file.seek(end) == end and len(box := file.read(16)) >= 8:
         size = int.from_bytes(box[:4], "big")
         size = int.from_bytes(box[8:], "big") if size == 1 else size
         if size < 8 or not box[4:8].isalnum() or box.startswith(b"TAG"):
             break
         end += size
+    return end
+
+
+def _caf_size(file: BinaryIO) -> int:
+    """Where the last chunk ends. One of unknown size runs to the end of the file."""
+    end = file.seek(8)
+    while len(chunk := file.read(12)) == 12 and (size := int.from_bytes(chunk[4:], "big")) < 1 << 40:
+        end = file.seek(end + 12 + size)
     return end
 
 
@@ -108,4 +116,4 @@ def _matroska_size(file: BinaryIO) -> int:
     return end
 
 
-_DECLARED_SIZES = {"mp3": _mp3_size, "m4a": _mp4_size, "webm": _matroska_size}
+_DECLARED_SIZES = {"mp3": _mp3_size, "m4a": _mp4_size, "caf": _caf_size, "webm": _matroska_size}

@@ -25,8 +25,8 @@ def header(data: bytes) -> tuple[tuple[int, ...], np.dtype]:
         shape = tuple(lilcom.get_shape(bytes(data)))
     except ValueError as error:
         raise CodecError("the lilcom array is damaged: it has no valid shape") from error
-    if min(shape, default=0) < 0 or math.prod(shape) > 8 * len(data):  # a value takes a bit at least
-        raise CodecError(f"the lilcom array is damaged: {len(data)} bytes cannot hold shape {shape}")
+    if min(shape, default=0) < 0:
+        raise CodecError(f"the lilcom array is damaged: it claims shape {shape}")
     return shape, np.dtype(np.float32)
 
 

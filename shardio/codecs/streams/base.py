@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from typing import BinaryIO
 
 import numpy as np
 
@@ -70,6 +71,19 @@ class ForwardStream(Stream):
             self._kept.append((self._end, block))
         self._end += len(block)
         check_span(self._end - start, self.channels)
+
+
+class CallbackFile:
+    """A file as a C library gets it: with no name to guess from, and no error from a wild seek."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.read, self.tell = file, file.read, file.tell
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        try:
+            return self._file.seek(offset, whence)
+        except (OSError, ValueError, OverflowError):
+            return -1
 
 
 def check_span(frames: int, channels: int) -> None:

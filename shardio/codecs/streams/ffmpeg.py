@@ -1,14 +1,13 @@
 """MP3, AAC, video files and whatever else FFmpeg reads, through PyAV."""
 
 from collections.abc import Iterator
-from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import av
 import numpy as np
 
 from shardio.codecs.damage import check_last_mp3_frame, truncated
-from shardio.codecs.streams.base import BLOCK_SAMPLES, ForwardStream
+from shardio.codecs.streams.base import BLOCK_SAMPLES, CallbackFile, ForwardStream
 from shardio.errors import CodecError
 
 # FFmpeg also reads playlists, which would have it open other files and URLs.
@@ -25,7 +24,7 @@ class Demuxer:
 
     def __init__(self, file: BinaryIO, format: str) -> None:
         file.seek(0)
-        unnamed: Any = SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
+        unnamed: Any = CallbackFile(file)
         try:
             self._container = av.open(unnamed, "r", _DEMUXERS.get(format), _OPTIONS, metadata_errors="ignore")
         except (av.FFmpegError, OSError, ValueError) as error:
@@ -35,7 +34,7 @@ class Demuxer:
             self.close()
             raise CodecError("the file has no audio track that can be decoded")
         self._track = tracks[0]
-        self.codec = self._track.codec_context
+        self.name, self.codec = self._container.format.name, self._track.codec_context
 
     def packets(self) -> Iterator[av.Packet]:
         try:
@@ -70,44 +69,61 @@ class FfmpegStream(ForwardStream):
 
     def _decode(self) -> Iterator[av.AudioFrame]:
         codec = self._demuxer.codec
-        is_mp3 = codec.name.startswith("mp3")
-        failure = last = None
-        for packet in self._demuxer.packets():
-            try:
-                frames = codec.decode(packet)
-            except av.FFmpegError as error:
-                failure = CodecError(f"the audio is truncated or damaged near byte {packet.pos}")
-                if is_mp3 and bytes(packet)[0] != 0xFF:
-                    continue  # a tag, as long as no audio follows
-                raise failure from error
-            if failure and frames:
-                raise failure
-            last = packet
-            yield from frames
-        if is_mp3 and last is not None:
-            check_last_mp3_frame(bytes(last), codec.sample_rate)
-        yield from codec.decode(None)
+        packets = self._demuxer.packets()
+        if codec.name.startswith("mp3"):
+            packets = _mp3_frames(packets, codec)
+        elif self._demuxer.name == "flac":
+            packets = _without_gaps(packets)
+        try:
+            for packet in packets:
+                yield from codec.decode(packet)
+            yield from codec.decode(None)
+        except av.FFmpegError as error:
+            raise CodecError(f"the audio is truncated or damaged: {error.strerror}") from error
 
     def _join(self, first: av.AudioFrame, rest: Iterator[av.AudioFrame]) -> Iterator[np.ndarray]:
         """Frames are short, so they are gathered before numpy sees them."""
         queue, size = av.AudioFifo(), BLOCK_SAMPLES // self.channels
         frame: av.AudioFrame | None = first
         while frame is not None:
+            frame.pts = None
             try:
-                frame.pts = None
                 queue.write(frame)
-                frame = next(rest, None)
-            except CodecError:
-                raise
-            except (av.FFmpegError, ValueError) as error:
+            except ValueError as error:
                 raise CodecError("the audio is damaged, or changes its rate or channels midway") from error
+            frame = next(rest, None)
             if (frame is None or queue.samples >= size) and (block := queue.read()) is not None:
                 yield _samples(block)
         if self._end < self._declared:
             raise truncated(self._end, self._declared, "frames")
 
 
+def _mp3_frames(packets: Iterator[av.Packet], codec: av.AudioCodecContext) -> Iterator[av.Packet]:
+    """FFmpeg hands over stray bytes as the start of a packet. They may be a tag, or follow the audio."""
+    frame, stray_at = b"", None
+    for packet in packets:
+        content = bytes(packet)
+        if content[0] == 0xFF:
+            if stray_at is not None:
+                raise CodecError(f"the audio is damaged near byte {stray_at}")
+            frame = content
+            yield packet
+        elif frame and stray_at is None and not content.startswith((b"ID3", b"TAG", b"APETAGEX")):
+            stray_at = packet.pos
+    check_last_mp3_frame(frame, codec.sample_rate)
+
+
+def _without_gaps(packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+    """FFmpeg drops a FLAC frame whose checksum fails, which leaves a gap in the timestamps."""
+    expected = None
+    for packet in packets:
+        if packet.pts is None or expected not in (None, packet.pts):
+            raise CodecError(f"the audio is damaged near byte {packet.pos}")
+        expected = packet.pts + (packet.duration or 0)
+        yield packet
+
+
 def _samples(frame: av.AudioFrame) -> np.ndarray:
-    samples = frame.to_ndarray()
+    samples: np.ndarray = frame.to_ndarray()
     samples = samples.T if frame.format.is_planar else samples.reshape(frame.samples, -1)
     return (samples ^ 0x80).astype(np.int16) << 8 if samples.dtype == np.uint8 else samples

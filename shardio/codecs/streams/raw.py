@@ -90,7 +90,7 @@ def open_wav(file: BinaryIO, size: int) -> RawStream | None:
 
 def _find_data(file: BinaryIO) -> tuple[dict[bytes, bytes], int, int]:
     """The start of each chunk before the samples; then the samples' offset and declared size."""
-    chunks = {}
+    chunks: dict[bytes, bytes] = {}
     position = file.seek(12)
     for _ in range(1000):
         if len(head := file.read(48)) < 8:

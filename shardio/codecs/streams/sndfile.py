@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 
 from shardio.codecs.damage import is_placeholder, truncated
-from shardio.codecs.streams.base import BLOCK_SAMPLES, ForwardStream, dtype_of
+from shardio.codecs.streams.base import BLOCK_SAMPLES, CallbackFile, ForwardStream, dtype_of
 from shardio.errors import CodecError
 
 _BITS = {"PCM_S8": 8, "PCM_U8": 8, "PCM_24": 24, "PCM_32": 32, "ALAC_20": 24, "ALAC_24": 24, "ALAC_32": 32}
@@ -57,7 +57,7 @@ def open_sndfile(file: BinaryIO) -> SndfileStream | None:
     """Open the file, or return None if FFmpeg is the one to try."""
     file.seek(0)
     try:
-        sound = _Sequential(_Unnamed(file))
+        sound = _Sequential(CallbackFile(file))
     except soundfile.LibsndfileError:
         return None
     for declared, found in _WRONG_SIZE.findall(sound.extra_info):  # libsndfile only logs a truncation
@@ -68,16 +68,3 @@ def open_sndfile(file: BinaryIO) -> SndfileStream | None:
         sound.close()
         return None
     return SndfileStream(sound)
-
-
-class _Unnamed:
-    """A file for libsndfile's callbacks: with no name to guess from, and no error from a wild seek."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self.read, self.tell = file, file.read, file.tell
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        try:
-            return self._file.seek(offset, whence)
-        except (OSError, ValueError, OverflowError):
-            return -1
