@@ -1,0 +1,1 @@
+"""Bytes to audio and arrays, and back. docs/codecs.md specifies the formats."""

@@ -31,7 +31,7 @@ def identify(file: BinaryIO) -> str:
         if head.startswith(magic, offset):
             return "opus" if name == "ogg" and head.startswith(b"OpusHead", 28) else name
     if len(head) > 1 and head[0] == 0xFF and head[1] >= 0xE0:
-        return "mp3" if head[1] & 6 else "aac"
+        return {0: "aac", 2: "mp3"}.get(head[1] & 6, "mp2")
     return "mp3" if start else UNKNOWN
 
 
