@@ -19,7 +19,17 @@ __all__ = ["KINDS", "CommandRefused", "read_sources"]
 
 # Each kind of source, and the module whose `read(sources, context)` reads it.
 KINDS = {
+    "kaldi": "kaldi",
     "lhotse": "lhotse_manifests",
+    "shar": "shar",
+    "nemo": "nemo",
+    "nemo-tar": "nemo_tars",
+    "webdataset": "webdataset",
+    "wenet": "webdataset",
+    "table": "tables",
+    "parquet": "parquet",
+    "folder": "folder",
+    "shardio": "dataset",
 }
 
 
@@ -29,9 +39,9 @@ def read_sources(
     """Every cut of the sources, in an order that depends on them alone."""
     if options.kind not in (None, *KINDS):
         raise UsageError(f"--from must be one of {', '.join(KINDS)}, not {options.kind!r}.")
+    from shardio.sources.recognise import gathered
+
     context = Context(options, scratch)
-    paths = [os.fspath(s) for s in sources if isinstance(s, str | os.PathLike)]
-    yield from importlib.import_module("shardio.sources.lhotse_manifests").read(paths, context)
-    for source in sources:
-        if not isinstance(source, str | os.PathLike):
-            yield from importlib.import_module("shardio.sources.python").read(source, context)
+    for kind, group in gathered(sources, options.kind):
+        module = importlib.import_module(f"shardio.sources.{KINDS[kind] if kind else 'python'}")
+        yield from module.read(group, context)

@@ -19,6 +19,7 @@ from shardio.sources import commands, kaldi_ark, stored_arrays, tars
 from shardio.sources.entry import ArrayEntry, Pointer
 from shardio.sources.files import is_url, open_file, read_exactly, reading
 from shardio.sources.pickles import unpickle
+from shardio.store.checksum import checksum
 
 
 def open_recording(pointer: Pointer, rate_hint: int | None = None) -> AudioReader:
@@ -58,7 +59,7 @@ def load_array(entry: ArrayEntry) -> np.ndarray:
             raise CodecError(f"the array ends before row {entry.start}")
     if entry.fill and len(array) and len(array) + 1 == (entry.stop or 0) - entry.start:
         array = np.concatenate([array, array[-1:]])
-    return np.require(array, requirements="CW")
+    return np.require(array, requirements=["C", "W"])
 
 
 @contextlib.contextmanager
@@ -86,7 +87,10 @@ def _bytes(pointer: Pointer) -> bytes:
                 raise InputError(f"{pointer.where} has no member at byte {pointer.offset}.")
             return member.data or b""
         size = kaldi_ark.wav_size(file, pointer.offset) if pointer.kind == "kaldi" else pointer.size
-        return file.read() if size is None else read_exactly(file, pointer.offset, size)
+        data = file.read() if size is None else read_exactly(file, pointer.offset, size)
+    if pointer.kind == "stored" and str(checksum(data)) != pointer.key:
+        raise CodecError("the checksum does not match")
+    return data
 
 
 def _render(pointer: Pointer) -> tuple[np.ndarray, int]:

@@ -18,8 +18,36 @@ from shardio.errors import InputError
 
 MAX_LINE = 1 << 28
 AUDIO_SUFFIXES = frozenset(
-    ".aac .aif .aifc .aiff .amr .au .caf .flac .m4a .mka .mkv .mov .mp2 .mp3 .mp4 .oga .ogg .opus .rf64 .sph "
-    ".w64 .wav .wave .webm .wma .wv .wv1 .wv2".split()
+    [
+        ".aac",
+        ".aif",
+        ".aifc",
+        ".aiff",
+        ".amr",
+        ".au",
+        ".caf",
+        ".flac",
+        ".m4a",
+        ".mka",
+        ".mkv",
+        ".mov",
+        ".mp2",
+        ".mp3",
+        ".mp4",
+        ".oga",
+        ".ogg",
+        ".opus",
+        ".rf64",
+        ".sph",
+        ".w64",
+        ".wav",
+        ".wave",
+        ".webm",
+        ".wma",
+        ".wv",
+        ".wv1",
+        ".wv2",
+    ]
 )
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.:-]+://")

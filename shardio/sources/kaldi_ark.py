@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Callable
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -47,17 +47,17 @@ def wav_size(file: BinaryIO, offset: int) -> int:
 def read_matrix(file: BinaryIO, offset: int, span: str = "", rows: slice = slice(None)) -> np.ndarray:
     """The `rows` of the part that a range such as `0:99,0:12` picks. A vector has one axis."""
     shape, read = _open(file, offset)
-    first, last, left, right = (n and int(n) for n in _RANGE.fullmatch(span or ":").groups())  # type: ignore[union-attr]
+    first, last, left, right = map(int, _RANGE.fullmatch(span or ":").groups(-1))  # type: ignore[union-attr]
     wanted = range(shape[0])
-    if first is not None:
+    if first >= 0:
         if not first <= last < shape[0] + RANGE_OVERSHOOT or first >= shape[0]:
             raise CodecError(f"the range [{span}] does not fit a matrix of {shape[0]} rows")
         wanted = wanted[first : last + 1]
-    if left is not None and (len(shape) < 2 or not left <= right < shape[1]):
+    if left >= 0 and (len(shape) < 2 or not left <= right < shape[1]):
         raise CodecError(f"the range [{span}] does not fit a matrix of shape {shape}")
     wanted = wanted[rows]
     matrix = read(wanted.start, len(wanted))
-    return matrix if left is None else matrix[:, left : right + 1]
+    return matrix if left < 0 else matrix[:, left : right + 1]
 
 
 def _open(file: BinaryIO, offset: int) -> tuple[tuple[int, ...], Callable[[int, int], np.ndarray]]:
@@ -68,6 +68,7 @@ def _open(file: BinaryIO, offset: int) -> tuple[tuple[int, ...], Callable[[int, 
     kind = read_exactly(file, offset + 2, 4).partition(b" ")[0]
     offset += 3 + len(kind)
     shape: tuple[int, ...]
+    dtype: np.dtype[Any]
     if kind in (b"FM", b"DM", b"FV", b"DV"):
         layout = "<xixi" if kind[1:] == b"M" else "<xi"
         shape = struct.unpack(layout, read_exactly(file, offset, struct.calcsize(layout)))
@@ -87,7 +88,11 @@ def _open(file: BinaryIO, offset: int) -> tuple[tuple[int, ...], Callable[[int, 
             return _by_column(file, offset, shape, low, width, first, count)
         data = np.frombuffer(read_exactly(file, offset + first * row, count * row), dtype)
         values = data.reshape(count, *shape[1:])
-        return values if dtype.kind == "f" else _F(low) + values * _F(width * (1 / np.iinfo(dtype).max))
+        return (
+            values
+            if dtype.kind == "f"
+            else _F(low) + values.astype(_F) * _F(width * (1 / (256**dtype.itemsize - 1)))
+        )
 
     return shape, read
 

@@ -60,7 +60,7 @@ def _joined(parts: dict[str, list[str]], context: Context) -> Iterator[Entry | R
     with Groups(context.scratch) as groups:
         for role, files in parts.items():
             field = "id" if role == "recordings" else "recording_id"
-            for where, item in ((where, item) for where in files for item in documents(where)):
+            for where, item in ((file, item) for file in files for item in documents(file)):
                 if isinstance(item, Rejected):
                     yield item
                 elif field not in item[1]:

@@ -11,6 +11,7 @@ from shardio.sources.files import absolute, is_audio, is_url
 FOLDERS_REMEMBERED = 10_000
 ANCESTORS = 3
 """Recipes write paths from their own folder, which is a few levels above `data/train/wav.scp`."""
+CLIP_FOLDERS = ("clips", "wavs", "wav", "audio")
 USUAL_SUFFIXES = ("", ".wav", ".flac", ".mp3", ".opus", ".ogg", ".m4a", ".sph", ".WAV")
 
 

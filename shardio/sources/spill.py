@@ -70,16 +70,11 @@ class Groups:
         rows = self._query("SELECT value FROM item WHERE key = ? ORDER BY rowid", key)
         return [self._decode(value) for (value,) in rows]
 
-    def has_repeats(self, different: bool = False) -> bool:
-        """Whether any key has several values; or several that differ."""
-        test = "min(value) != max(value)" if different else "count(*) > 1"
-        return bool(self._query(f"SELECT 1 FROM item GROUP BY key HAVING {test} LIMIT 1").fetchone())
-
     def __iter__(self) -> Iterator[tuple[str, list[Any]]]:
         """Keys in order of first appearance, each with its values in the order they were added."""
         rows = self._query(
-            "SELECT item.key, value FROM (SELECT key, min(rowid) AS first FROM item GROUP BY key "
-            "ORDER BY first LIMIT -1) AS head CROSS JOIN item ON item.key = head.key ORDER BY first, item.rowid"
+            "SELECT key, value FROM item ORDER BY"
+            " (SELECT min(rowid) FROM item AS other WHERE other.key = item.key), rowid"
         )
         decode = self._decode
         for key, group in itertools.groupby(rows, itemgetter(0)):

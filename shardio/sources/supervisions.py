@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
 
 from shardio.cut import Supervision
 from shardio.sources.entry import Entry
@@ -11,7 +14,7 @@ NOTHING_TO_TRIM = "it has no supervision to be trimmed to; --no-trim keeps it wh
 
 
 def supervised(entry: Entry, supervisions: list[Supervision]) -> Entry:
-    """Give an entry its supervisions: their texts in time order, and a speaker and language that all share."""
+    """Give an entry its supervisions, their texts in time order, and what speaker and language all share."""
     entry.supervisions = supervisions
     if len(supervisions) == 1:
         only = supervisions[0]
@@ -40,3 +43,15 @@ def earlier(alignment: dict[str, list[list]], seconds: float) -> dict[str, list[
 
 def _shared(values: set[str | None]) -> str | None:
     return values.pop() if len(values) == 1 else None
+
+
+def trimmed(entry: Entry, only: Supervision) -> Entry:
+    """The part of a whole recording's entry that lies under one of its supervisions."""
+    span: dict[str, Any] = {"start": max(only.start, 0.0), "duration": only.duration, "whole": False}
+    part = structs.replace(entry, id=only.id, arrays=dict(entry.arrays), **span)
+    part.recordings = {name: structs.replace(other, **span) for name, other in entry.recordings.items()}
+    for name, array in entry.arrays.items():
+        if shift := array.frame_shift:
+            first = round(part.start / shift)
+            part.arrays[name] = structs.replace(array, start=first, stop=first + round(only.duration / shift))
+    return supervised(part, [alone(only)])

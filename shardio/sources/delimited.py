@@ -1,0 +1,124 @@
+"""The cells of a CSV, TSV or `|` table, as corpora ship them and spreadsheets save them."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shardio.errors import InputError
+from shardio.sources.files import is_audio, lines
+from shardio.sources.rows import roles_of
+
+HEADER_WITHIN = 50
+"""The lines in which a header is looked for, under any title."""
+MAX_CELL = 1 << 24
+
+_DELIMITERS = "\t,;|"
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    columns: list[str]
+    skip: int
+    """The lines before the first row."""
+    padded: bool = False
+    """A space follows each delimiter."""
+    quoted: bool = False
+    """The header is in quotes, so the writer quotes by CSV's rules whatever its delimiter."""
+
+    @property
+    def decimal_comma(self) -> bool:
+        return self.delimiter == ";"
+
+
+def layout_of(where: str, chosen: dict[str, str]) -> Layout:
+    head = [
+        (n, line.rstrip("\r\n")) for n, line in itertools.islice(lines(where), HEADER_WITHIN) if line.strip()
+    ]
+    if not head:
+        raise InputError(f"{where} holds no cuts.")
+    best, score = None, 0
+    for (number, line), delimiter in itertools.product(head, _DELIMITERS):
+        cells = [cell.strip().strip('"').strip() for cell in line.split(delimiter)]
+        roles = roles_of(cells, chosen)
+        if len(roles) > score and ("audio" in roles or roles.keys() >= {"id", "text"}):
+            if delimiter in ",;" and '"' in line:
+                cells = [
+                    cell.strip()
+                    for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                ]
+            padded = line.count(delimiter + " ") >= max(len(cells) - 1, 1)
+            best, score = Layout(delimiter, cells, number, padded, line.startswith('"')), len(roles)
+        if (
+            best
+            and delimiter == _DELIMITERS[-1]
+            and (score > 1 or any(map(is_audio, re.split("[\t,;|]", line))))
+        ):
+            break
+    return best or _headless(where, head)
+
+
+def _headless(where: str, head: list[tuple[int, str]]) -> Layout:
+    """LJSpeech's `id|text|normalized text`, or a file and its text."""
+    number, line = head[0]
+    first, *rest = line.split("|")
+    if len(rest) == 2 and rest[0].strip().isdigit() != rest[1].strip().isdigit() and is_audio(first):
+        raise InputError(f"{where}:{number}: is the second cell a speaker or a text? Add a header line.")
+    if len(rest) in (1, 2):
+        return Layout("|", ["audio", "text", "normalized_text"][: 1 + max(1, len(rest))], 0)
+    for delimiter in "\t,;":
+        cells = next(csv.reader([line[:1000].replace("\r", " ")], delimiter=delimiter))
+        if len(cells) <= 2 and is_audio(cells[0].strip()):
+            return Layout(delimiter, ["audio", "text"][: len(cells)], 0)
+    raise InputError(
+        f"{where}:{number}: no header names a column of audio files, such as `path`, `file_name` or `audio`; "
+        f"the first line is {line!r:.120}. Name that column with --column audio=NAME, or the kind of source "
+        "with --from."
+    )
+
+
+def rows_of(where: str, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not empty, with the number of its first line."""
+    body = itertools.islice(lines(where), layout.skip, None)
+    by_rules = layout.delimiter in ",;" or layout.quoted
+    for number, cells in _csv(where, body, layout) if by_rules else _bare(body, layout):
+        if "".join(cells).strip() and [cell.strip() for cell in cells] != layout.columns:
+            yield number, cells
+
+
+def _csv(where: str, body: Iterator[tuple[int, str]], layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
+    text = (line[:-2] + "\n" if line.endswith("\r\n") else line for _, line in body)
+    reader = csv.reader(text, delimiter=layout.delimiter, skipinitialspace=layout.padded, strict=True)
+    number = layout.skip + 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = layout.skip + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{where}:{number}: this row is not valid CSV ({error}). A cell that starts with a quote must "
+            "end with one, and have those inside it doubled."
+        ) from error
+
+
+def _bare(body: Iterator[tuple[int, str]], layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    """Quotes are text here, as in Common Voice and LJSpeech.
+
+    The exception is a quoted cell of another TSV with doubled quotes inside, which only a program writes.
+    """
+    may_quote = layout.delimiter == "\t" and "client_id" not in layout.columns
+    for number, line in body:
+        cells = line.rstrip("\r\n").split(layout.delimiter)
+        if layout.padded:
+            cells = [cell.removeprefix(" ") for cell in cells]
+        yield number, list(map(_unquoted, cells)) if may_quote and '""' in line else cells
+
+
+def _unquoted(cell: str) -> str:
+    match = _QUOTED.fullmatch(cell)
+    return match[1].replace('""', '"') if match and '""' in match[1] else cell

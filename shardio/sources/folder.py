@@ -1,0 +1,140 @@
+"""Folders of audio, with transcripts beside the clips, in lists, in a metadata table, or nowhere."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from shardio.errors import InputError
+from shardio.sources import nemo, tables
+from shardio.sources.entry import Context, Entry, Pointer, Rejected
+from shardio.sources.files import absolute, is_audio, is_folder, is_url, lines, names_in, plain_name
+from shardio.sources.kaldi_tables import table
+from shardio.sources.rows import Names, stem
+from shardio.sources.spill import Groups
+
+METADATA = {"metadata.csv": tables.read, "metadata.tsv": tables.read, "metadata.jsonl": nemo.read}
+BESIDE = (".txt", ".lab", ".normalized.txt", ".TXT")
+"""Transcripts named after their clip, best first. The third is LibriTTS's."""
+
+_TIMIT = re.compile(r"0 [0-9]+ ")
+
+Clip = tuple[str, str, str]
+"""The role `clip`, its path and the transcript file beside it; or `line`, its origin and its text."""
+
+
+def read(sources: Sequence[str], context: Context) -> Iterator[Entry | Rejected]:
+    for where in sources:
+        with Groups(context.scratch, Clip) as clips:
+            has_lists = False
+            for folder, names in _walk(where) if is_folder(where) else [_single(where)]:
+                if metadata := next((name for name in names if plain_name(name).lower() in METADATA), None):
+                    yield from _listed(folder, metadata, context)
+                    names.clear()
+                    continue
+                clips.extend(_clips(folder, names))
+                for name in names:
+                    if name.endswith(".trans.txt") or (name == "text" and not is_folder(f"{folder}/text")):
+                        has_lists = True
+                        path = os.path.join(folder, name)
+                        clips.extend((key, ("line", f"{path}:{n}", text)) for key, n, text in table(path))
+            yield from _joined(where, clips, has_lists, context)
+
+
+def _single(where: str) -> tuple[str, list[str]]:
+    folder, name = os.path.split(where)
+    if not is_audio(name):
+        raise InputError(f"{where} is neither a folder nor a file with the suffix of an audio format.")
+    beside = [stem(name) + suffix for suffix in BESIDE if os.path.isfile(stem(where) + suffix)]
+    return folder, [name, *beside]
+
+
+def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, list[str]]]:
+    """Each folder and its names, through links but not round a loop. Clear the names to go no deeper."""
+    real = folder if is_url(folder) else os.path.realpath(folder)
+    if real in above:
+        return
+    names = names_in(folder)
+    yield folder, names
+    for name in names:
+        path = os.path.join(folder, name)
+        if not is_audio(name) and not name.endswith(BESIDE) and is_folder(path):
+            yield from _walk(path, (*above, real))
+
+
+def _clips(folder: str, names: list[str]) -> Iterator[tuple[str, Clip]]:
+    present = set(names)
+    for name in filter(is_audio, names):
+        beside = next((stem(name) + suffix for suffix in BESIDE if stem(name) + suffix in present), None)
+        yield stem(name), ("clip", os.path.join(folder, name), os.path.join(folder, beside) if beside else "")
+
+
+def _joined(where: str, clips: Groups, has_lists: bool, context: Context) -> Iterator[Entry | Rejected]:
+    paths = (path for _, group in clips for role, path, _ in group if role == "clip")
+    counts = {True: 0, False: 0}
+    with contextlib.closing(Names(paths, context)) as names:
+        for key, group in clips:
+            files = [(path, beside) for role, path, beside in group if role == "clip"]
+            listed = [(origin, text) for role, origin, text in group if role == "line"]
+            if not files:
+                yield Rejected(key, listed[0][0], f"no audio file under {where} has this name")
+            for path, beside in files:
+                entry = Entry(names(path), path, Pointer("file", absolute(path)), whole=True)
+                near = [
+                    line for line in listed if path.startswith(os.path.join(os.path.dirname(line[0]), ""))
+                ]
+                if len(near) > 1:
+                    yield Rejected(
+                        entry.id, path, f"it is transcribed twice, at {near[0][0]} and {near[1][0]}"
+                    )
+                elif has_lists and not near and not beside:
+                    yield Rejected(entry.id, path, f"no list of transcripts under {where} holds {key}")
+                else:
+                    item = _transcribed(entry, near[0] if near else None, beside)
+                    counts[isinstance(item, Entry) and item.text is None] += 1
+                    yield item
+    if counts[True] and counts[False]:
+        logging.getLogger("shardio").warning(
+            "%s: %d clips have no transcript beside them", where, counts[True]
+        )
+
+
+def _transcribed(entry: Entry, line: tuple[str, str] | None, beside: str) -> Entry | Rejected:
+    if line:
+        entry.text = line[1]
+        if line[0].rpartition(":")[0].endswith(".trans.txt"):  # LibriSpeech: speaker-chapter-number
+            entry.speaker = os.path.basename(entry.id).partition("-")[0]
+    elif beside:
+        try:
+            text = " ".join(filter(None, (line.strip(" \t\r\n") for _, line in lines(beside))))
+        except InputError as error:
+            return Rejected(entry.id, entry.origin, str(error).removesuffix("."))
+        is_timit = (
+            os.path.exists(beside[:-3] + ("PHN" if beside.endswith("TXT") else "phn"))
+            if _TIMIT.match(text)
+            else False
+        )
+        entry.text = _TIMIT.sub("", text, count=1) if is_timit else text
+    return entry
+
+
+def _listed(folder: str, metadata: str, context: Context) -> Iterator[Entry | Rejected]:
+    """The rows of a folder's table, then any clips of the folder that it leaves out."""
+    where = os.path.join(folder, metadata)
+    with Groups(context.scratch) as seen:
+        for item in METADATA[plain_name(metadata).lower()]([where], context):
+            if isinstance(item, Rejected):
+                seen.add(os.path.basename(item.id), None)
+            elif item.recording:
+                seen.add(os.path.normpath(item.recording.where), None)
+            yield item
+        for below, names in _walk(folder):
+            for name in filter(is_audio, names):
+                path = os.path.join(below, name)
+                if not seen.get(os.path.normpath(absolute(path))) and not seen.get(stem(name)):
+                    yield Rejected(
+                        stem(name), path, f"{where} does not list it; export that file to take only its rows"
+                    )
