@@ -86,5 +86,6 @@ def command(sources: tuple[str, ...], dest: str, **options: Any) -> None:
         question = f"{refusal.origin} names shell commands. The first is {refusal.command!r}. Run them?"
         if not (sys.stdin.isatty() and click.confirm(question, err=True)):
             raise
-        summary = export(list(sources), dest, **options | {"allow_commands": True})
+        options["allow_commands"] = True
+        summary = export(list(sources), dest, **options)
     click.echo(summary)

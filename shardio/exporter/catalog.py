@@ -8,7 +8,6 @@ from __future__ import annotations
 import itertools
 import os
 import re
-import sqlite3
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,6 +18,7 @@ import xxhash
 
 from shardio.exporter.rejects import Rejects
 from shardio.exporter.settings import Settings
+from shardio.sources import spill
 from shardio.sources.entry import Entry, Pointer, Rejected
 from shardio.store.checksum import checksum, running_checksum
 from shardio.store.store import Store
@@ -86,16 +86,13 @@ class Catalog:
         self.lossy_seconds = 0.0
         self.fields: dict[str, int] = {}
         """How many entries bring audio, and how many each array."""
-        self._db = sqlite3.connect(folder / "catalog.sqlite", isolation_level=None)
-        self._db.executescript(
-            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA locking_mode = EXCLUSIVE;"
-            "PRAGMA cache_size = -32000; BEGIN;"
+        self._db = spill.connect(folder)
+        self._db.execute(
             "CREATE TABLE cuts (position INTEGER PRIMARY KEY, id TEXT, recording, draw, cost, offset, size)"
         )
 
     def close(self) -> None:
         self._db.close()
-        (self.folder / "catalog.sqlite").unlink(missing_ok=True)
 
     def fill(self, entries: Iterable[Entry | Rejected], rejects: Rejects) -> None:
         with open(self.folder / "entries", "wb", 1 << 20) as file:
@@ -176,15 +173,14 @@ class Catalog:
         offset, pointer, recording, file_size = 0, None, 0, None
         for entry in entries:
             if isinstance(entry, Rejected):
-                self.input.update(_encode(entry.id))
+                self.input.update(ascii(entry.id).encode())
                 rejects.add(entry)
                 continue
             origin, entry.origin = entry.origin, ""  # it depends on how the source's path was typed
             try:
                 data = _encode(entry)
             except (TypeError, ValueError, OverflowError, RecursionError) as error:
-                cut_id = entry.id.encode(errors="backslashreplace").decode()
-                rejects.add(Rejected(cut_id, origin, f"its metadata cannot be stored as JSON: {error}"))
+                rejects.add(Rejected(entry.id, origin, f"its metadata cannot be stored: {error}"))
                 continue
             self.input.update(data)
             self.cuts.update(_encode((entry.id, entry.text, entry.duration)))
@@ -209,8 +205,10 @@ class Catalog:
 
     def _note_file(self, pointer: Pointer | None) -> int | None:
         """The size of what a pointer holds, where that is cheap to learn."""
-        if pointer is None or pointer.data is not None:
-            return pointer and len(pointer.data or b"")
+        if pointer is None:
+            return None
+        if pointer.data is not None:
+            return len(pointer.data)
         try:
             status = os.stat(pointer.where)
         except (OSError, ValueError):  # a command, or a missing file that its task will report

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from shardio.errors import DatasetError, UsageError
+from shardio.errors import DatasetError, InputError, UsageError
 from shardio.exporter.settings import Settings, flag
 from shardio.exporter.staging import Form
 from shardio.exporter.tally import Tally
@@ -48,6 +48,10 @@ class Claim(Struct, kw_only=True, omit_defaults=True):
 
     def same(self, other: Claim) -> bool:
         return (self.input, self.settings, self.append) == (other.input, other.settings, other.append)
+
+    def equals(self, other: Claim | None) -> bool:
+        """The same export, under the same names."""
+        return other is not None and self.same(other) and self.series == other.series
 
     def contrast(self, other: Claim) -> str:
         changed = [flag(name) for name, value in self.settings.items() if other.settings.get(name) != value]
@@ -128,7 +132,7 @@ class Job:
         try:
             return msgspec.json.decode(data, type=Claim) if data else None
         except ValueError as error:
-            raise DatasetError(f"{self.folder.location}/{CLAIM} is damaged: {error}. Delete it.") from error
+            raise DatasetError(f"{self.folder.name}/{CLAIM} is damaged: {error}. Delete it.") from error
 
     def begin(self, manifest: Manifest | None, cuts: str) -> None:
         """Take up the folder's claim if it is this export's, or else make one. `cuts` is their checksum."""
@@ -136,7 +140,7 @@ class Job:
         if other and other.same(self.claim):
             self.claim = other
             if other.stopped:
-                self.mark(stopped=False)
+                self._mark(stopped=False)
             return
         if other:
             self._displace(other, manifest)
@@ -154,12 +158,25 @@ class Job:
             self.begin(manifest, cuts)  # another machine was quicker
         self.folder.sync(STATE, "")
 
-    def check_claim(self) -> None:
-        current = self.current_claim()
-        if not current or not current.same(self.claim) or current.series != self.claim.series:
-            raise UsageError(f"Another export has taken over {self.folder.location}, so this one stops.")
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Note a stop at a bad cut, after which the user may well change the input."""
+        try:
+            yield
+        except InputError:
+            with self.alone():
+                if self.claim.equals(self.current_claim()):
+                    self._mark(stopped=True)
+            raise
+        except FileNotFoundError:
+            self.check_claim()
+            raise
 
-    def mark(self, stopped: bool) -> None:
+    def check_claim(self) -> None:
+        if not self.claim.equals(self.current_claim()):
+            raise UsageError(f"Another export has taken over {self.folder.name}, so this one stops.")
+
+    def _mark(self, stopped: bool) -> None:
         self.claim.stopped = stopped
         self.folder.write(CLAIM, msgspec.json.encode(self.claim))
 
@@ -171,8 +188,8 @@ class Job:
 
     def _displace(self, other: Claim, manifest: Manifest | None) -> None:
         """Clear away another export's unfinished work, if that is wanted or it can be of no use."""
-        job, where = Job(self.folder, self.settings, other), self.folder.location
-        if any(other.same(item) and other.series == item.series for item in exports_of(manifest)):
+        job, where = Job(self.folder, self.settings, other), self.folder.name
+        if any(map(other.equals, exports_of(manifest))):
             job.tidy(manifest)  # it was published
             return
         published = {file.path for file in manifest.files()} if manifest else set()

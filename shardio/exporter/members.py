@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,14 @@ from shardio.codecs.audio import Audio, Encoded, decode_into, encode
 from shardio.cut import Supervision
 from shardio.errors import InputError
 from shardio.exporter.settings import Settings
-from shardio.exporter.staging import Form, Member
+from shardio.exporter.staging import Form, Member, StagedCut
 from shardio.exporter.tally import LONG_SECONDS, Note
 from shardio.features.config import FbankConfig
 from shardio.sources.entry import ArrayEntry, Entry
 from shardio.store.index import TRANSCRIPT
 from shardio.store.label import layer_of
 from shardio.store.manifest import BASE_LAYER, Field
-from shardio.store.record import Record
+from shardio.store.record import Record, decode_record
 
 _LOSSY = ("mp3", "opus")
 _OWN_NAMES = ("", "audio", "text", "speaker", "language")
@@ -70,7 +69,7 @@ class CutBuilder:
         shift = None if source.axis else source.frame_shift
         self._add(name, array, shift, step or 0.0, padding, source.config)
 
-    def record(self, samples: int, rate: int, channels: int) -> Record:
+    def finish(self, samples: int, rate: int, channels: int) -> StagedCut:
         entry, duration = self.entry, samples / rate
         if not samples:
             raise InputError("it holds no samples")
@@ -82,7 +81,9 @@ class CutBuilder:
         if not supervisions and said != (None, None, None):
             heard = entry.channels or list(range(channels or 1))
             supervisions = [Supervision(entry.id, 0.0, duration, heard if heard[1:] else heard[0], *said)]
-        return Record(entry.id, samples, rate, channels, *said, supervisions, entry.custom)
+        json = Record(entry.id, samples, rate, channels, *said, supervisions, entry.custom).encode()
+        decode_record(json)  # what readers would refuse is refused now
+        return StagedCut(entry.id, entry.origin, duration, json, self.members)
 
     def _convert(self, audio: Audio, pick: bool = True) -> Audio:
         channel, rate = self.settings.channel, self.settings.sample_rate
@@ -137,9 +138,9 @@ def _decode(stored: Encoded) -> Audio:
 
 
 def _silence(config: dict[str, Any] | None) -> float:
-    """What pads a source's features: Whisper's own silence, else what Lhotse pads all others with."""
-    whisper = "whisper" in str((config or {}).get("type", ""))
-    return FbankConfig.of("whisper").silence if whisper else math.log(1e-10)
+    """What pads a source's features: the silence of their preset, else what Lhotse pads all with."""
+    kind = str((config or {}).get("preset") or (config or {}).get("type"))
+    return FbankConfig("whisper" if "whisper" in kind else "kaldi" if kind == "kaldi" else "lhotse").silence
 
 
 def _ended(item: Supervision, end: float) -> Supervision:

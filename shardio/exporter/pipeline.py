@@ -54,9 +54,9 @@ class Pipeline:
         """Go on from the checkpoint to the end. `advance` hears of each task's number of entries."""
         state, tasks = self._state, self._tasks
         self._job.staging.mkdir(parents=True, exist_ok=True)
-        if state.groups:
-            self._rejects.clear()  # the sources' rejects were saved with the first group
-            self._restore_carry()
+        if state.groups or self._job.part:
+            self._rejects.clear()  # the sources' rejects go with the first group of the first part
+        self._restore_carry()
         group: list[np.ndarray] = []
         cuts = size = 0
         for footer in self._stage(range(state.next_task, len(tasks))):
@@ -117,7 +117,9 @@ class Pipeline:
         job, state, claim = self._job, self._state, self._job.claim
         rows, ready = self._arrange(np.concatenate([self._carry[:0], *group]))
         base = Label(export=claim.export, after=claim.after, part=job.part, parts=self._settings.parts)
-        labels = labels_of(base, {name: form.field for name, form in state.forms.items()})
+        labels = labels_of(
+            base, {name: f.field for name, f in state.forms.items() if f.field.kind != "value"}
+        )
         fixed = overhead(labels)
         ends = shard_ends(rows["room"][:ready], fixed, self._settings) if ready else []
         shards: list[Future[Shard]] = []
@@ -162,7 +164,7 @@ class Pipeline:
         checkpoint, self._packing = self._packing.checkpoint, None
         checkpoint.shards = self._state.shards
         self._job.save(checkpoint)
-        for task in {int(path.stem) for path in self._job.staging.iterdir()} - set(checkpoint.carry_tasks):
+        for task in {int(path.stem) for path in self._job.staging.glob("*")} - set(checkpoint.carry_tasks):
             if task < checkpoint.next_task:
                 staged_path(self._job.staging, task).unlink(missing_ok=True)
 

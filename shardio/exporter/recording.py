@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import os
 
 from shardio.codecs.audio import Audio, Encoded
 from shardio.codecs.resample import to_samples
@@ -10,7 +12,7 @@ from shardio.errors import InputError
 from shardio.exporter.settings import Settings
 from shardio.exporter.tally import Note
 from shardio.sources import fetch
-from shardio.sources.entry import Entry
+from shardio.sources.entry import Entry, Pointer
 
 OVERHANG = 0.5
 """Seconds by which a segment may pass the end of its recording, as in Kaldi."""
@@ -42,7 +44,7 @@ class Recording:
         """
         reader, self._start = self._reader, start
         peek = peek or (start == 0 and reader.format in KEPT.get(self._codec, ()))
-        audio = next(reader.spans([(start, None if stop is None else stop + peek)]))[1]
+        audio = reader.span(start, None if stop is None else stop + peek)
         ended = stop is None or start + audio.frames < stop + peek
         if stop is not None and peek and not ended:
             audio = dataclasses.replace(audio, samples=audio.samples[: stop - start])
@@ -55,6 +57,17 @@ class Recording:
                 Encoded(data, reader.format, audio.frames, audio.rate, audio.channels) if data else None
             )
         return picked, original, ended
+
+
+def read_ahead(pointer: Pointer | None) -> None:
+    """Have the kernel fetch a file's start while earlier files are decoded. Errors are left for the read."""
+    if pointer and pointer.kind == "file" and hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError, ValueError):
+            descriptor = os.open(pointer.where, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                os.posix_fadvise(descriptor, pointer.offset, pointer.size or 2 << 20, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(descriptor)
 
 
 def extent(entry: Entry, rate: int) -> tuple[int, int | None]:

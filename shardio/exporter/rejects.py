@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,14 @@ from shardio.sources.entry import Rejected
 from shardio.store.folder import Folder
 
 REJECTED = "rejected.jsonl"
+_EXHAUSTED = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+
+
+def exhaustion(error: BaseException | None) -> OSError | None:
+    """The lack of room, memory or descriptors behind an error. That is no fault of a cut."""
+    if error is None or (isinstance(error, OSError) and error.errno in _EXHAUSTED):
+        return error
+    return exhaustion(error.__cause__)
 
 
 def stop_unless_skipping(cut: Rejected, settings: Settings) -> None:
@@ -26,11 +35,11 @@ class Rejects:
     def __init__(self, path: Path, settings: Settings) -> None:
         self._path, self._settings = path, settings
         self.count = 0
-        self.first: Rejected | None = None
 
     def add(self, cut: Rejected) -> None:
+        texts = msgspec.structs.astuple(cut)  # a file's name need not be UTF-8
+        cut = Rejected(*(text.encode(errors="backslashreplace").decode() for text in texts))
         stop_unless_skipping(cut, self._settings)
-        self.first = self.first or cut
         self.count += 1
         with self._path.open("ab") as file:
             file.write(msgspec.json.encode(cut) + b"\n")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sqlite3
 from concurrent.futures import Executor
 from typing import Any
 
-from shardio.errors import DatasetError, InputError, UsageError
+from shardio.errors import DatasetError, InputError, ShardioError, UsageError
 from shardio.exporter import report
 from shardio.exporter.catalog import Catalog, Task
 from shardio.exporter.job import Checkpoint, Claim, Finished, Job, exports_of
@@ -39,65 +40,70 @@ def export(source: Any, dest: Location, *, executor: Executor | None = None, **o
     """
     settings = Settings.of(**options)
     folder = open_folder(dest, settings.storage_options)
-    with writing(folder, settings.part and settings.part_number):
-        rejects = Rejects(folder.draft(), settings)
-        with contextlib.closing(Catalog(folder.drafts, settings)) as catalog:
-            entries = read_sources(_as_list(source), settings.source_options(), folder.drafts)
-            catalog.fill(report.reading(entries, settings), rejects)
-            if not catalog.count and not rejects.count:
-                raise InputError("There are no cuts to export: the source is empty.")
-            claim = Claim(
-                input=catalog.input.hexdigest(), settings=settings.content(), append=settings.append
-            )
-            job = Job(folder, settings, claim)
-            with job.alone():
-                old = _manifest(job)
-                if finished := _finished(job, old):
-                    report.log.warning(
-                        f"{folder.location} already holds this export. There is nothing to do."
-                    )
-                    return _summary(folder, finished)
-            existing = folder.store(old) if old and settings.append else None
-            if old and existing:
-                _check_append(catalog, settings, old)
-            catalog.drop_repeats(rejects, existing)
-            tasks = catalog.tasks()
+    try:
+        with writing(folder, settings.part and settings.part_number):
+            return _export(_as_list(source), folder, settings, executor)
+    except (OSError, sqlite3.OperationalError) as error:
+        raise ShardioError(
+            f"The export to {folder.name} stopped: {error}. "
+            "Once that is put right, run the same command again to go on from the work done."
+        ) from error
+
+
+def _export(sources: list[Any], folder: Folder, settings: Settings, executor: Executor | None) -> Summary:
+    rejects = Rejects(folder.draft(), settings)
+    with contextlib.closing(Catalog(folder.drafts, settings)) as catalog:
+        entries = read_sources(sources, settings.source_options(), folder.drafts)
+        catalog.fill(report.reading(entries, settings), rejects)
+        if not catalog.count and not rejects.count:
+            raise InputError("There are no cuts to export: the source is empty.")
+        claim = Claim(input=catalog.input.hexdigest(), settings=settings.content(), append=settings.append)
+        job = Job(folder, settings, claim)
         with job.alone():
             old = _manifest(job)
             if finished := _finished(job, old):
+                report.log.warning(f"{folder.name} already holds this export. There is nothing to do.")
                 return _summary(folder, finished)
-            job.begin(old, catalog.cuts.hexdigest())
-        state = job.load(job.part) or Checkpoint(forms_of(existing) if existing else {})
-        said = report.expectations(catalog, settings)
-        with start_workers(_jobs(settings, tasks, executor), executor, settings.scheduler) as workers:
-            summary = _write(job, state, tasks, workers, rejects)
+        existing = folder.store(old) if old and settings.append else None
+        if existing:
+            _check_append(catalog, settings, existing.manifest)
+        catalog.drop_repeats(rejects, existing)
+        tasks = catalog.tasks()
+    with job.alone():
+        if (now := _manifest(job)) != old:  # only parts, and writers on other machines, can have done this
+            if finished := _finished(job, now):
+                return _summary(folder, finished)
+            raise UsageError(f"Another command has just changed {folder.name}. Run this one again.")
+        job.begin(old, catalog.cuts.hexdigest())
+    state = job.load(job.part) or Checkpoint(forms_of(existing) if existing else {})
+    said = report.expectations(catalog, settings)
+    with (
+        start_workers(_jobs(settings, tasks, executor), executor, settings.scheduler) as workers,
+        job.running(),
+    ):
+        if not state.done:
+            with report.progress(tasks, state.next_task, settings) as bar:
+                state = Pipeline(job, state, tasks, workers, rejects).run(bar.update)
+        summary = _finish(job, state, workers)
     for warning in summary.warnings:
         if warning not in said:
             report.log.warning(warning)
     return summary
 
 
-def _write(job: Job, state: Checkpoint, tasks: list[Task], workers: Workers, rejects: Rejects) -> Summary:
-    if not state.done:
-        try:
-            with report.progress(tasks, state.next_task, job.settings) as bar:
-                state = Pipeline(job, state, tasks, workers, rejects).run(bar.update)
-        except InputError:
-            with job.alone():
-                job.check_claim()
-                job.mark(stopped=True)
-            raise
+def _finish(job: Job, state: Checkpoint, workers: Workers) -> Summary:
+    """Publish the dataset, unless other parts are still to come."""
     with job.alone():
         parts = [job.load(part) for part in range(job.settings.parts)]
         old = _manifest(job)
-        if finished := _finished(job, old):  # another part was as late as this one
+        if finished := _finished(job, old):  # another part ended at the same time, and was quicker
             return _summary(job.folder, finished)
         job.check_claim()
         done = [part for part in parts if part and part.done]
         if len(done) == len(parts):
             return _summary(job.folder, publish(job, done, old, workers))
     size = sum(shard.size for shard in state.shards)
-    return Summary.of(job.folder.location, state.tally, len(state.shards), size, published=False)
+    return Summary.of(job.folder.name, state.tally, len(state.shards), size, published=False)
 
 
 def _as_list(source: Any) -> list[Any]:
@@ -126,11 +132,11 @@ def _finished(job: Job, manifest: Manifest | None) -> Finished | None:
             return None
         made = f", exported with {job.claim.contrast(exports[0])}" if exports else ""
         raise UsageError(
-            f"{folder.location} already holds a dataset{made}. "
+            f"{folder.name} already holds a dataset{made}. "
             "Pass --overwrite to replace it, --append to add to it, or choose another folder."
         )
     claim = job.current_claim()
-    own = claim is not None and claim.same(mine) and claim.series == mine.series
+    own = mine.equals(claim)
     files = [file for file in manifest.files() if not file.external]
     if settings.overwrite and not own:
         grown = len(manifest.exports) > 1 or list(manifest.fields) != mine.fields
@@ -139,7 +145,7 @@ def _finished(job: Job, manifest: Manifest | None) -> Finished | None:
     sizes = folder.sizes() | folder.sizes("index") | folder.sizes("columns")
     if lost := [file.path for file in files if sizes.get(file.path) != file.size]:
         raise DatasetError(
-            f"{folder.location} holds this export, but {lost[0]} is missing or truncated. "
+            f"{folder.name} holds this export, but {lost[0]} is missing or truncated. "
             "Restore it, or export again with --overwrite."
         )
     if own:
@@ -170,4 +176,4 @@ def _jobs(settings: Settings, tasks: list[Task], executor: Executor | None) -> i
 
 
 def _summary(folder: Folder, finished: Finished) -> Summary:
-    return Summary.of(folder.location, finished.tally, finished.shards, finished.size)
+    return Summary.of(folder.name, finished.tally, finished.shards, finished.size)

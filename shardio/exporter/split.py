@@ -41,7 +41,9 @@ def bounds(entry: Entry, rate: int, every: float) -> Iterator[tuple[int, int]]:
 
 
 def divisible(entry: Entry) -> bool:
-    """False if the cut has words with no times, or a further recording that does not run along it."""
+    """False if the cut has words with no times, or other data that is not known to run along it."""
+    if not all(array.frame_shift for array in entry.arrays.values()):
+        return False
     timed = _text(entry.supervisions) or ""
     if entry.text and sorted(entry.text.split()) != sorted(timed.split()):
         return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import heapq
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,16 +18,15 @@ from shardio.errors import InputError, ShardioError
 from shardio.exporter import split
 from shardio.exporter.catalog import Task, load_task
 from shardio.exporter.members import CutBuilder
-from shardio.exporter.recording import Recording, check_overhang, extent
-from shardio.exporter.rejects import stop_unless_skipping
+from shardio.exporter.recording import Recording, check_overhang, extent, read_ahead
+from shardio.exporter.rejects import exhaustion, stop_unless_skipping
 from shardio.exporter.settings import Settings
-from shardio.exporter.staging import Footer, StageWriter, read_footer, staged_path
+from shardio.exporter.staging import Footer, StagedCut, StageWriter, read_footer, staged_path
 from shardio.exporter.tally import Note
 from shardio.exporter.workers import one_torch_thread
 from shardio.features.config import ASSUMED_RATE
 from shardio.sources import fetch
 from shardio.sources.entry import ArrayEntry, Entry, Pointer, Rejected
-from shardio.store.record import Record, decode_record
 
 _BAD_INPUT = (ShardioError, OSError, msgspec.MsgspecError)
 
@@ -38,7 +38,7 @@ def stage(settings: Settings, drafts: Path, staging: Path, number: int, task: Ta
         return footer
     if not drafts.is_dir():
         raise ShardioError(f"A worker cannot see {drafts}. All workers must share that folder's file system.")
-    draft = drafts / path.name
+    draft = drafts / f"{uuid.uuid4().hex}.draft"  # a cluster may run a task twice at once
     with draft.open("wb", 1 << 20) as file, one_torch_thread(bool(settings.fbank)):
         writer = StageWriter(file, number, settings.seed)
         _Stager(settings, writer).run(load_task(drafts, task))
@@ -84,6 +84,8 @@ class _Stager:
             if self._settings.audio == "none" and not self._settings.fbank and _known_duration(entry):
                 entry.recording = None
             by_recording.setdefault(entry.recording or position, []).append(_Cut(position, entry))
+        for cuts in by_recording.values():
+            read_ahead(cuts[0].entry.recording)
         try:
             for cuts in by_recording.values():
                 self._stage_recording(cuts)
@@ -108,14 +110,12 @@ class _Stager:
             each = [self._pieces(cut, rate) for cut in cuts]
             for piece in heapq.merge(*each, key=lambda piece: piece.start) if len(each) > 1 else each[0]:
                 try:
-                    built, record = self._build(piece, recording, rate)
+                    built, staged = self._build(piece, recording, rate)
                 except _BAD_INPUT as error:
                     self._fail(piece.cut, error)
                 else:
                     place = piece.cut.position << 32 | piece.number
-                    self._writer.add(
-                        place, built.entry.origin, record, built.members, built.forms, built.notes
-                    )
+                    self._writer.add(place, staged, built.forms, built.notes)
 
     def _pieces(self, cut: _Cut, rate: int) -> Iterator[_Piece]:
         """The cut as one piece or, with `split_every`, as many as it takes until it is done."""
@@ -138,7 +138,7 @@ class _Stager:
             yield _Piece(first, end, first, end, 0, cut)
         cut.arrays.clear()
 
-    def _build(self, piece: _Piece, recording: Recording | None, rate: int) -> tuple[CutBuilder, Record]:
+    def _build(self, piece: _Piece, recording: Recording | None, rate: int) -> tuple[CutBuilder, StagedCut]:
         start, stop, first, end, number, cut = piece
         entry, settings, notes = cut.entry, self._settings, 0
         if recording:
@@ -169,9 +169,7 @@ class _Stager:
         if settings.audio != "none":
             for name, other in entry.recordings.items():
                 self._add_further(built, name, other)
-        record = built.record(*shape)
-        decode_record(record.encode())  # what readers would refuse is refused now
-        return built, record
+        return built, built.finish(*shape)
 
     def _add_further(self, built: CutBuilder, name: str, entry: Entry) -> None:
         """The last recording of each field stays open, since the next cut often goes on in it."""
@@ -196,6 +194,8 @@ class _Stager:
         raise InputError("it has no audio, no duration and no features to tell its length")
 
     def _fail(self, cut: _Cut, error: Exception) -> None:
+        if cause := exhaustion(error):
+            raise cause
         cut.done = True
         pointer, reason = cut.entry.recording, str(error)
         if pointer and pointer.where not in reason + cut.entry.origin:

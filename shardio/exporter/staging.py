@@ -17,7 +17,6 @@ from shardio.sources.entry import Rejected
 from shardio.store import tar
 from shardio.store.checksum import running_checksum
 from shardio.store.manifest import Field
-from shardio.store.record import Record
 
 ROW = np.dtype(
     [
@@ -32,6 +31,8 @@ ROW = np.dtype(
         ("notes", "<u1"),
     ]
 )
+_SALT = 0x5EED5EED5EED
+"""Sets the shuffle of cuts apart from that of recordings, which hashes the same ids."""
 _TRAILER = struct.Struct("<2Q")
 """The footer's offset, and the checksum of all that comes before the trailer."""
 
@@ -58,7 +59,7 @@ class Form(Struct, frozen=True):
         return None
 
     def _traits(self) -> dict[str, Any]:
-        traits = {**msgspec.structs.asdict(self.field), "codec": None, "config": None}
+        traits = {**msgspec.structs.asdict(self.field), "layer": None, "codec": None, "config": None}
         shape = " x ".join(str(length or "N") for length in self.shape)
         return {**(self.field.config or {}), **traits, "shape": shape}
 
@@ -73,6 +74,7 @@ class Member(Struct, array_like=True):
 class StagedCut(Struct, array_like=True):
     id: str
     origin: str
+    seconds: float
     json: bytes
     members: list[Member]
 
@@ -101,25 +103,13 @@ class StageWriter:
         self._forms: list[dict[str, Form]] = []
         self._rejected: dict[int, Rejected] = {}
 
-    def add(
-        self,
-        place: int,
-        origin: str,
-        record: Record,
-        members: list[Member],
-        forms: dict[str, Form],
-        notes: int,
-    ) -> None:
-        json = record.encode()
-        room = tar.room(len(json)) + sum([tar.room(len(member.data)) for member in members])
+    def add(self, place: int, cut: StagedCut, forms: dict[str, Form], notes: int) -> None:
+        room = tar.room(len(cut.json)) + sum([tar.room(len(member.data)) for member in cut.members])
         if forms not in self._forms:
             self._forms.append(forms)
-        offset = self._offset
-        length = self._write(_encode(StagedCut(record.id, origin, json, members)))
-        key, seconds = draw(self._seed ^ 0x5EED5EED5EED, record.id), record.samples / record.sample_rate
-        self._rows.append(
-            (self._task, offset, length, room, place, key, seconds, self._forms.index(forms), notes)
-        )
+        offset, length = self._offset, self._write(_encode(cut))
+        key, form = draw(self._seed ^ _SALT, cut.id), self._forms.index(forms)
+        self._rows.append((self._task, offset, length, room, place, key, cut.seconds, form, notes))
 
     def reject(self, position: int, cut: Rejected) -> None:
         """This also takes back the pieces of the cut that were already added."""

@@ -26,7 +26,7 @@ _WORDS = {
     Note.MISDECLARED: "stored at the decoded length, which is over 0.5 s from the declared one",
     Note.CLIPPED: "clipped at full scale",
     Note.CUT_IN_DEPTH: "stored at a lower bit depth than the source has",
-    Note.UNSPLIT: "left longer than --split-every, to keep a transcript or further recording whole",
+    Note.UNSPLIT: "left longer than --split-every, to keep whole a transcript or other data without times",
     Note.LONG: f"longer than {LONG_SECONDS // 60} minutes, too long to batch; see --trim and --split-every",
 }
 
@@ -86,8 +86,7 @@ class Summary(Struct, frozen=True):
         parts.append(size_in_words(self.bytes))
         if self.clamped:
             parts.append(f"{self.clamped:,} clamped")
-        if self.rejected:
-            parts.append(f"{self.rejected:,} rejected (see rejected.jsonl)")
+        parts.append(f"{self.rejected:,} rejected{' (see rejected.jsonl)' * bool(self.rejected)}")
         waiting = "" if self.published else ". The last part to finish will publish the dataset."
         return f"{self.dest}: {', '.join(parts)}{waiting}"
 

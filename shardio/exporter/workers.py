@@ -90,8 +90,10 @@ def _pool(jobs: int) -> Iterator[Executor]:
     pool = loky.ProcessPoolExecutor(jobs, context=context, initializer=_follow, initargs=[os.getpid()])
     try:
         yield pool
-    finally:
+    except BaseException:
         pool.shutdown(kill_workers=True)
+        raise
+    pool.shutdown()
 
 
 def _follow(parent: int) -> None:

@@ -31,7 +31,7 @@ def missing(dtype: str, count: int) -> np.ndarray:
 
 
 def position_bits(cuts: int) -> np.uint64:
-    """The `ids` column is sorted, and holds each id's hash above these bits and its cut's position in them."""
+    """The sorted `ids` column holds each id's hash above these bits, and its cut's position in them."""
     return np.uint64((1 << cuts.bit_length()) - 1)
 
 

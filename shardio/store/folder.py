@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import os
+import posixpath
 import shutil
 import tempfile
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from shardio.errors import UsageError
+from shardio.errors import DatasetError, ShardioError, UsageError
 from shardio.store.checksum import hex_checksum, running_checksum
 from shardio.store.files import Access, Location
 from shardio.store.manifest import MANIFEST, File, Manifest
 from shardio.store.store import Store
+from shardio.store.url import describe, filesystem, is_remote, local_path, public
 
 STATE = ".shardio"
 """The subfolder for all that belongs to unfinished work."""
@@ -24,6 +29,8 @@ class Folder(ABC):
     """Files are made as local drafts, then `put` in place. It holds nothing open, and can be pickled."""
 
     location: str
+    name: str
+    """The location without any credentials, for messages."""
     work: Path
     """A local folder for locks and temporary files."""
     drafts: Path
@@ -39,7 +46,7 @@ class Folder(ABC):
         """Make the names that were put into these subfolders ("" is the top) safe from a loss of power."""
 
     @abstractmethod
-    def open(self, name: str) -> Any:
+    def open(self, name: str) -> contextlib.AbstractContextManager[BinaryIO]:
         """A binary file for reading. Raises FileNotFoundError."""
 
     @abstractmethod
@@ -82,7 +89,7 @@ class Folder(ABC):
 
     def manifest(self) -> Manifest | None:
         data = self.read(MANIFEST)
-        return None if data is None else Manifest.decode(data, f"{self.location}/{MANIFEST}")
+        return None if data is None else Manifest.decode(data, f"{self.name}/{MANIFEST}")
 
     def store(self, manifest: Manifest) -> Store:
         """Read what was written here, published or not."""
@@ -100,7 +107,7 @@ class LocalFolder(Folder):
         self.path = Path(os.path.abspath(os.path.expanduser(path)))
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"{self.path} is a file. The last argument names the dataset's folder.")
-        self.location = str(self.path)
+        self.location = self.name = str(self.path)
         self.work = self.drafts = self.path / STATE
 
     def put(self, draft: Path, name: str) -> None:
@@ -113,7 +120,7 @@ class LocalFolder(Folder):
             if (self.path / name).is_dir():
                 _fsync(self.path / name)
 
-    def open(self, name: str) -> Any:
+    def open(self, name: str) -> BinaryIO:
         return (self.path / name).open("rb")
 
     def sizes(self, subfolder: str = "") -> dict[str, int]:
@@ -137,53 +144,66 @@ class UrlFolder(Folder):
     """Any fsspec URL that can be written. An object store shows an upload only once it is complete."""
 
     def __init__(self, url: str, storage_options: dict[str, Any] | None) -> None:
-        import fsspec
-
-        self.location, self.storage_options = url.rstrip("/"), storage_options
-        try:
-            self.fs, self.root = fsspec.url_to_fs(
-                self.location, **{"use_listings_cache": False, **(storage_options or {})}
-            )
-        except (ImportError, ValueError) as error:
-            raise UsageError(f"Cannot write to {url.partition(':')[0]} URLs: {error}") from error
+        self.location, self.name, self.storage_options = url, public(url), storage_options
         private = Path(tempfile.gettempdir(), f"shardio-export-{os.getuid()}")
         private.mkdir(0o700, exist_ok=True)
         if private.lstat().st_uid != os.getuid():
             raise UsageError(f"{private} belongs to another user. Set TMPDIR to a folder of your own.")
-        self.work = self.drafts = private / hex_checksum(self.location.encode())
+        self.work = self.drafts = private / hex_checksum(self.name.rstrip("/").encode())
 
     def put(self, draft: Path, name: str) -> None:
-        self.fs.put_file(str(draft), f"{self.root}/{name}")
+        with self._reach(name) as (system, path):
+            system.put_file(str(draft), path)
         draft.unlink()
 
     def sync(self, *subfolders: str) -> None:
         """A finished upload is durable."""
 
-    def open(self, name: str) -> Any:
-        return self.fs.open(f"{self.root}/{name}", "rb")
+    @contextlib.contextmanager
+    def open(self, name: str) -> Iterator[BinaryIO]:
+        with self._reach(name) as (system, path), system.open(path, "rb") as file:
+            yield file
 
     def sizes(self, subfolder: str = "") -> dict[str, int]:
-        try:
-            listed = self.fs.ls(f"{self.root}/{subfolder}".rstrip("/"), detail=True)
-        except FileNotFoundError:
-            return {}
-        return {item["name"][len(self.root) + 1 :]: item["size"] for item in listed if item["type"] == "file"}
+        with contextlib.suppress(FileNotFoundError), self._reach(subfolder) as (system, path):
+            files = (item for item in system.ls(path, detail=True) if item["type"] == "file")
+            return {posixpath.join(subfolder, posixpath.basename(f["name"])): f["size"] for f in files}
+        return {}
 
     def remove(self, name: str) -> None:
-        if self.fs.exists(f"{self.root}/{name}"):
-            self.fs.rm(f"{self.root}/{name}", recursive=True)
+        with contextlib.suppress(FileNotFoundError), self._reach(name) as (system, path):
+            for file in system.find(path):  # not `rm`, which would take a "[" in the URL for a pattern
+                system.rm_file(file)
 
     def create(self, name: str, data: bytes) -> bool:
+        with contextlib.suppress(FileExistsError), self._reach(name) as (system, path):
+            system.pipe_file(path, data, mode="create")
+            return True
+        return False
+
+    @contextlib.contextmanager
+    def _reach(self, name: str) -> Iterator[tuple[Any, str]]:
+        """The file system and a path in it. Its errors are retold, since they may hold credentials."""
+        system, root = filesystem(self.location, self.storage_options)
+        system.invalidate_cache()  # other machines write here too
+        where = posixpath.join(self.name, name)
         try:
-            self.fs.pipe_file(f"{self.root}/{name}", data, mode="create")
-        except FileExistsError:
-            return False
-        return True
+            yield system, posixpath.join(root, name).rstrip("/")
+        except FileNotFoundError:
+            raise FileNotFoundError(errno.ENOENT, "No such file, folder or bucket", where) from None
+        except (FileExistsError, ShardioError):
+            raise
+        except Exception as error:
+            raise DatasetError(
+                f"{where} cannot be reached or written ({describe(error)}). "
+                "Check the URL and your credentials, and run the same command again."
+            ) from None
 
 
 def open_folder(location: Location, storage_options: dict[str, Any] | None = None) -> Folder:
-    path = os.fspath(location).removeprefix("file://")
-    return UrlFolder(path, storage_options) if "://" in path else LocalFolder(path)
+    if is_remote(location):
+        return UrlFolder(os.fspath(location), storage_options)
+    return LocalFolder(local_path(location))
 
 
 def _fsync(path: Path) -> None:

@@ -21,7 +21,7 @@ GRACE = 2.0
 @contextlib.contextmanager
 def writing(folder: Folder, part: int | None = None) -> Iterator[None]:
     """Be the only writer in `folder`, or the only one of this part, and get a fresh `folder.drafts`."""
-    busy = f"Another shardio command is writing to {folder.location}. Wait for it to end, or stop it."
+    busy = f"Another shardio command is writing to {folder.name}. Wait for it to end, or stop it."
     name = "run" if part is None else f"run-{part}"
     with contextlib.ExitStack() as stack:
         stack.callback(_remove_if_empty, folder.work)
