@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from shardio.errors import UsageError
+from shardio.errors import InputError, UsageError
 from shardio.sources.entry import CommandRefused, Context, Entry, Rejected, SourceOptions
 
 __all__ = ["KINDS", "CommandRefused", "read_sources"]
@@ -39,9 +39,18 @@ def read_sources(
     """Every cut of the sources, in an order that depends on them alone."""
     if options.kind not in (None, *KINDS):
         raise UsageError(f"--from must be one of {', '.join(KINDS)}, not {options.kind!r}.")
+    from shardio.sources.files import without_secrets
     from shardio.sources.recognise import gathered
 
-    context = Context(options, scratch)
-    for kind, group in gathered(sources, options.kind):
-        module = importlib.import_module(f"shardio.sources.{KINDS[kind] if kind else 'python'}")
-        yield from module.read(group, context)
+    try:
+        for kind, group in gathered(sources, options.kind):
+            module = importlib.import_module(f"shardio.sources.{KINDS[kind] if kind else 'python'}")
+            for item in module.read(group, Context(options, scratch)):
+                item.origin = without_secrets(item.origin)  # rejected.jsonl travels with the dataset
+                if isinstance(item, Rejected):
+                    item.id, item.reason = without_secrets(item.id), without_secrets(item.reason)
+                yield item
+    except InputError as error:
+        if isinstance(error, CommandRefused) or "://" not in str(error):  # a command is approved as it is
+            raise
+        raise InputError(without_secrets(str(error))) from None

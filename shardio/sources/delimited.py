@@ -28,7 +28,7 @@ class Layout(NamedTuple):
     padded: bool = False
     """A space follows each delimiter."""
     quoted: bool = False
-    """The header is in quotes, so the writer quotes by CSV's rules whatever its delimiter."""
+    """Quotes follow CSV's rules."""
 
     @property
     def decimal_comma(self) -> bool:
@@ -36,6 +36,13 @@ class Layout(NamedTuple):
 
 
 def layout_of(where: str, chosen: dict[str, str]) -> Layout:
+    layout = header_of(where, chosen)
+    if layout.delimiter == "\t" and not layout.quoted and "client_id" not in layout.columns:
+        return layout._replace(quoted=_written_with_quoting(where, layout))
+    return layout
+
+
+def header_of(where: str, chosen: dict[str, str]) -> Layout:
     head = [
         (n, line.rstrip("\r\n")) for n, line in itertools.islice(lines(where), HEADER_WITHIN) if line.strip()
     ]
@@ -52,7 +59,10 @@ def layout_of(where: str, chosen: dict[str, str]) -> Layout:
                     for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
                 ]
             padded = line.count(delimiter + " ") >= max(len(cells) - 1, 1)
-            best, score = Layout(delimiter, cells, number, padded, line.startswith('"')), len(roles)
+            best, score = (
+                Layout(delimiter, cells, number, padded, delimiter in ",;" or line.startswith('"')),
+                len(roles),
+            )
         if (
             best
             and delimiter == _DELIMITERS[-1]
@@ -73,7 +83,7 @@ def _headless(where: str, head: list[tuple[int, str]]) -> Layout:
     for delimiter in "\t,;":
         cells = next(csv.reader([line[:1000].replace("\r", " ")], delimiter=delimiter))
         if len(cells) <= 2 and is_audio(cells[0].strip()):
-            return Layout(delimiter, ["audio", "text"][: len(cells)], 0)
+            return Layout(delimiter, ["audio", "text"][: len(cells)], 0, quoted=delimiter != "\t")
     raise InputError(
         f"{where}:{number}: no header names a column of audio files, such as `path`, `file_name` or `audio`; "
         f"the first line is {line!r:.120}. Name that column with --column audio=NAME, or the kind of source "
@@ -84,8 +94,7 @@ def _headless(where: str, head: list[tuple[int, str]]) -> Layout:
 def rows_of(where: str, layout: Layout) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not empty, with the number of its first line."""
     body = itertools.islice(lines(where), layout.skip, None)
-    by_rules = layout.delimiter in ",;" or layout.quoted
-    for number, cells in _csv(where, body, layout) if by_rules else _bare(body, layout):
+    for number, cells in _csv(where, body, layout) if layout.quoted else _bare(body, layout):
         if "".join(cells).strip() and [cell.strip() for cell in cells] != layout.columns:
             yield number, cells
 
@@ -107,18 +116,27 @@ def _csv(where: str, body: Iterator[tuple[int, str]], layout: Layout) -> Iterato
 
 
 def _bare(body: Iterator[tuple[int, str]], layout: Layout) -> Iterator[tuple[int, list[str]]]:
-    """Quotes are text here, as in Common Voice and LJSpeech.
-
-    The exception is a quoted cell of another TSV with doubled quotes inside, which only a program writes.
-    """
-    may_quote = layout.delimiter == "\t" and "client_id" not in layout.columns
+    """Quotes are text here, as in Common Voice and LJSpeech."""
     for number, line in body:
         cells = line.rstrip("\r\n").split(layout.delimiter)
-        if layout.padded:
-            cells = [cell.removeprefix(" ") for cell in cells]
-        yield number, list(map(_unquoted, cells)) if may_quote and '""' in line else cells
+        yield number, [cell.removeprefix(" ") for cell in cells] if layout.padded else cells
 
 
-def _unquoted(cell: str) -> str:
-    match = _QUOTED.fullmatch(cell)
-    return match[1].replace('""', '"') if match and '""' in match[1] else cell
+def _written_with_quoting(where: str, layout: Layout) -> bool:
+    """Whether a TSV's quotes are a spreadsheet's or a CSV library's. Only the whole file tells."""
+    width, ragged, bare, doubled = len(layout.columns), False, False, False
+    commas = {True: 0, False: 0}
+    for _, cells in rows_of(where, layout):
+        ragged |= len(cells) != width
+        for cell in cells:
+            match = _QUOTED.fullmatch(cell) if '"' in cell else None
+            bare |= '"' in cell and not match
+            doubled |= bool(match and '""' in match[1])
+            if match or "," in cell:
+                commas[bool(match) and "," in cell] += 1
+    if not (ragged and bare):
+        return not bare and (doubled or (commas[True] > 1 and not commas[False]))  # Excel quotes commas
+    try:  # a quoted cell may hold a tab or a line break
+        return all(len(cells) == width for _, cells in rows_of(where, layout._replace(quoted=True)))
+    except InputError:
+        return False

@@ -17,7 +17,7 @@ from shardio.codecs.reader import AudioReader
 from shardio.errors import CodecError, InputError
 from shardio.sources import commands, kaldi_ark, stored_arrays, tars
 from shardio.sources.entry import ArrayEntry, Pointer
-from shardio.sources.files import is_url, open_file, read_exactly, reading
+from shardio.sources.files import is_url, open_file, read_exactly, reading, without_secrets
 from shardio.sources.pickles import unpickle
 from shardio.store.checksum import checksum
 
@@ -64,7 +64,7 @@ def load_array(entry: ArrayEntry) -> np.ndarray:
 
 @contextlib.contextmanager
 def _naming(pointer: Pointer) -> Iterator[None]:
-    name = pointer.where or "the data in memory"
+    name = without_secrets(pointer.where) or "the data in memory"
     try:
         with reading(name):
             yield
@@ -79,7 +79,7 @@ def _naming(pointer: Pointer) -> Iterator[None]:
 def _bytes(pointer: Pointer) -> bytes:
     if pointer.data is not None:
         return pointer.data
-    with open_file(pointer.where) as file:
+    with open_file(pointer.where, ahead=1 << 16) as file:
         if pointer.kind == "tar-header":
             file.seek(pointer.offset)
             member = next(tars.members(file, pointer.where, lambda name: True), None)

@@ -14,7 +14,8 @@ from typing import Any, BinaryIO, cast
 
 import zstandard
 
-from shardio.errors import InputError
+from shardio.errors import InputError, ShardioError
+from shardio.store.url import describe, filesystem, public
 
 MAX_LINE = 1 << 28
 AUDIO_SUFFIXES = frozenset(
@@ -51,11 +52,17 @@ AUDIO_SUFFIXES = frozenset(
 )
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.:-]+://")
+_URL_IN_TEXT = re.compile(_URL.pattern + r"\S*?(?=(?::[0-9]+)?['\":,.]*(?:\s|$))")
 _PACKED = re.compile(r"\.(gz|zst|zstd)$", re.IGNORECASE)
 
 
 def is_url(where: str) -> bool:
     return "://" in where and _URL.match(where) is not None
+
+
+def without_secrets(text: str) -> str:
+    """A message less the passwords and signatures of its URLs."""
+    return _URL_IN_TEXT.sub(lambda match: public(match[0]), text) if "://" in text else text
 
 
 def absolute(where: str) -> str:
@@ -82,26 +89,35 @@ def is_folder(where: str) -> bool:
     if where.startswith(("http://", "https://")):  # any page passes for a folder there
         return where.endswith("/")
     with reading(where):
-        system, path = _remote(where)
+        system, path = filesystem(where)
         return bool(system.isdir(path))
+
+
+def exists(where: str) -> bool:
+    if not is_url(where):
+        return os.path.exists(where)
+    with reading(where):
+        system, path = filesystem(where)
+        return bool(system.exists(path))
 
 
 def names_in(folder: str) -> list[str]:
     """Sorted, and without hidden files such as the `._` companions that macOS leaves."""
     with reading(folder):
         if is_url(folder):
-            system, path = _remote(folder)
+            system, path = filesystem(folder)
             names = [os.path.basename(name.rstrip("/")) for name in system.ls(path, detail=False)]
         else:
             names = os.listdir(folder or ".")
     return sorted(name for name in names if not name.startswith(".") and name != "__MACOSX")
 
 
-def open_file(where: str) -> BinaryIO:
+def open_file(where: str, ahead: int = 4 << 20) -> BinaryIO:
+    """A remote file is read `ahead` by so many bytes."""
     if not is_url(where):
         return open(where, "rb")
-    system, path = _remote(where)
-    return cast(BinaryIO, system.open(path, "rb"))
+    system, path = filesystem(where)
+    return cast(BinaryIO, io.BufferedReader(system.open(path, "rb", block_size=ahead)))
 
 
 def read_exactly(file: BinaryIO, offset: int, size: int) -> bytes:
@@ -114,11 +130,7 @@ def read_exactly(file: BinaryIO, offset: int, size: int) -> bytes:
 
 def unpacked(file: BinaryIO) -> BinaryIO:
     """The content of a gzip or zstandard file; any other file itself."""
-    if hasattr(file, "peek"):
-        magic = file.peek(4)[:4]
-    else:
-        magic = file.read(4)
-        file.seek(0)
+    magic = cast(io.BufferedReader, file).peek(4)[:4]
     if magic[:2] == b"\x1f\x8b":
         return cast(BinaryIO, io.BufferedReader(cast(Any, gzip.GzipFile(fileobj=file)), 1 << 16))
     if magic == b"\x28\xb5\x2f\xfd" or magic[1:] == b"\x2a\x4d\x18":
@@ -144,19 +156,26 @@ def reading(where: str) -> Iterator[None]:
     """Name the file in whatever goes wrong while it is read."""
     try:
         yield
-    except FileNotFoundError as error:
-        raise InputError(f"{where} does not exist.") from error
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
-        raise InputError(f"{where} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
-
-
-def _remote(url: str) -> tuple[Any, str]:
-    import fsspec
-
-    try:
-        return cast(tuple[Any, str], fsspec.core.url_to_fs(url))
-    except (ImportError, ValueError) as error:
-        raise InputError(f"{url} cannot be opened: {error}") from error
+    except ShardioError:
+        raise
+    except Exception as error:
+        if isinstance(error, EOFError | zlib.error | zstandard.ZstdError | gzip.BadGzipFile):
+            cause = f"cannot be read: {error}"
+        elif is_url(where):  # each client has errors of its own, and they quote the URL
+            cause = (
+                "is missing or unreachable"
+                if isinstance(error, FileNotFoundError)
+                else f"cannot be read: {describe(error)}"
+            )
+        elif isinstance(error, OSError):
+            cause = (
+                "does not exist"
+                if isinstance(error, FileNotFoundError)
+                else f"cannot be read: {error.strerror}"
+            )
+        else:
+            raise
+        raise InputError(f"{without_secrets(where)} {cause}.") from None
 
 
 class _Zstandard(io.RawIOBase):

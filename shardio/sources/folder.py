@@ -20,6 +20,9 @@ METADATA = {"metadata.csv": tables.read, "metadata.tsv": tables.read, "metadata.
 BESIDE = (".txt", ".lab", ".normalized.txt", ".TXT")
 """Transcripts named after their clip, best first. The third is LibriTTS's."""
 
+LISTS = ("text", "transcripts.txt")
+"""Lines of a clip's name and its text, as are LibriSpeech's `*.trans.txt`."""
+
 _TIMIT = re.compile(r"0 [0-9]+ ")
 
 Clip = tuple[str, str, str]
@@ -30,14 +33,14 @@ def read(sources: Sequence[str], context: Context) -> Iterator[Entry | Rejected]
     for where in sources:
         with Groups(context.scratch, Clip) as clips:
             has_lists = False
-            for folder, names in _walk(where) if is_folder(where) else [_single(where)]:
+            for folder, names in folders(where) if is_folder(where) else [_single(where)]:
                 if metadata := next((name for name in names if plain_name(name).lower() in METADATA), None):
                     yield from _listed(folder, metadata, context)
                     names.clear()
                     continue
                 clips.extend(_clips(folder, names))
                 for name in names:
-                    if name.endswith(".trans.txt") or (name == "text" and not is_folder(f"{folder}/text")):
+                    if name.endswith(".trans.txt") or (name in LISTS and not is_folder(f"{folder}/{name}")):
                         has_lists = True
                         path = os.path.join(folder, name)
                         clips.extend((key, ("line", f"{path}:{n}", text)) for key, n, text in table(path))
@@ -52,7 +55,7 @@ def _single(where: str) -> tuple[str, list[str]]:
     return folder, [name, *beside]
 
 
-def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, list[str]]]:
+def folders(folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, list[str]]]:
     """Each folder and its names, through links but not round a loop. Clear the names to go no deeper."""
     real = folder if is_url(folder) else os.path.realpath(folder)
     if real in above:
@@ -62,7 +65,7 @@ def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, list[
     for name in names:
         path = os.path.join(folder, name)
         if not is_audio(name) and not name.endswith(BESIDE) and is_folder(path):
-            yield from _walk(path, (*above, real))
+            yield from folders(path, (*above, real))
 
 
 def _clips(folder: str, names: list[str]) -> Iterator[tuple[str, Clip]]:
@@ -131,7 +134,7 @@ def _listed(folder: str, metadata: str, context: Context) -> Iterator[Entry | Re
             elif item.recording:
                 seen.add(os.path.normpath(item.recording.where), None)
             yield item
-        for below, names in _walk(folder):
+        for below, names in folders(folder):
             for name in filter(is_audio, names):
                 path = os.path.join(below, name)
                 if not seen.get(os.path.normpath(absolute(path))) and not seen.get(stem(name)):

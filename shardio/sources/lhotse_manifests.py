@@ -9,6 +9,7 @@ from typing import Any
 from shardio.errors import InputError
 from shardio.sources.documents import documents, first_document
 from shardio.sources.entry import Context, Entry, Rejected
+from shardio.sources.files import exists
 from shardio.sources.lhotse_cuts import MALFORMED, SAME_LENGTH, LhotseCuts, Manifest, rejected
 from shardio.sources.spill import Groups
 
@@ -49,7 +50,7 @@ def read(sources: Sequence[str], context: Context) -> Iterator[Entry | Rejected]
 def _recordings_beside(where: str) -> str:
     folder, name = os.path.split(where)
     sibling = os.path.join(folder, name.replace("supervisions", "recordings"))
-    if sibling == where or not os.path.exists(sibling):
+    if sibling == where or not exists(sibling):
         raise InputError(f"{where} holds supervisions. Name the manifest of their recordings too.")
     return sibling
 

@@ -25,7 +25,7 @@ def render(pointer: Pointer) -> tuple[np.ndarray, int]:
             if not pointer.key:
                 return cut.load_audio(), cut.sampling_rate
             if pointer.key == "features":
-                return cut.load_features(), cut.sampling_rate
+                return cut.load_features().astype(np.float32), cut.sampling_rate  # padding makes doubles
             return cut.load_custom(pointer.key), getattr(getattr(cut, pointer.key), "sampling_rate", 0)
     except Exception as error:  # Lhotse asserts, and appends the whole cut to its messages
         cause = str(error).partition("\n[extra info]")[0][:400]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -10,13 +11,14 @@ from typing import Any
 
 from shardio.errors import InputError
 from shardio.sources import nemo_tars, shar
-from shardio.sources.delimited import layout_of
+from shardio.sources.delimited import header_of
 from shardio.sources.documents import first_document
-from shardio.sources.files import is_audio, is_folder, is_url, lines, names_in, plain_name, suffix_of
-from shardio.sources.folder import METADATA
+from shardio.sources.files import exists, is_audio, is_folder, is_url, lines, names_in, plain_name, suffix_of
+from shardio.sources.folder import METADATA, folders
 from shardio.sources.lhotse_manifests import role_of
 from shardio.sources.rows import roles_of
 from shardio.sources.tars import is_tar
+from shardio.store.url import local_path
 
 MAX_EXPANDED = 1_000_000
 
@@ -33,18 +35,28 @@ Found = tuple[str, list[str]]
 
 def gathered(sources: Sequence[Any], kind: str | None) -> list[tuple[str | None, Any]]:
     """The paths of each kind together, since they may be parts of one corpus; an iterable has no kind."""
-    groups: list[tuple[str | None, Any]] = []
+    named = [local_path(s) for s in sources if isinstance(s, str | os.PathLike)]
+    found = [recognise(path, kind) for where in named for path in expanded(where)]
     by_kind: dict[str, list[str]] = {}
-    for source in sources:
-        if not isinstance(source, str | os.PathLike):
-            groups.append((None, source))
-            continue
-        for where in expanded(os.fspath(source).removeprefix("file://")):
-            found, paths = recognise(where, kind)
-            if found not in by_kind:
-                groups.append((found, by_kind.setdefault(found, [])))
-            by_kind[found] += paths
-    return groups
+    for its_kind, paths in found if kind else _with_nemo_tars(found):
+        by_kind.setdefault(its_kind, []).extend(paths)
+    return [*by_kind.items(), *((None, s) for s in sources if not isinstance(s, str | os.PathLike))]
+
+
+def _with_nemo_tars(found: list[Found]) -> list[Found]:
+    """Tars and a manifest whose rows have a `shard_id` are one corpus when they are named together."""
+    if not any(is_tar(paths[0]) for _, paths in found):
+        return found
+    tarred = [
+        kind.startswith("nemo")
+        and suffix_of(paths[0]) in _DOCUMENTS
+        and "shard_id" in first_document(paths[0])
+        for kind, paths in found
+    ]
+    return [
+        ("nemo-tar" if rows or (kind == "webdataset" and any(tarred)) else kind, paths)
+        for rows, (kind, paths) in zip(tarred, found, strict=True)
+    ]
 
 
 def expanded(where: str) -> Iterator[str]:
@@ -83,22 +95,19 @@ def _file_kind(where: str) -> str:
     if suffix == ".scp" or plain_name(where) == "segments":
         return "kaldi"
     if is_tar(where):
-        if any(os.path.exists(os.path.join(folder, n)) for n in (nemo_tars.MANIFEST, nemo_tars.SHARDED)):
+        if any(exists(os.path.join(folder, n)) for n in (nemo_tars.MANIFEST, nemo_tars.SHARDED)):
             return "nemo-tar"
         cuts = [os.path.join(folder, f"cuts.{part[2]}.jsonl{end}") for end in ("", ".gz")] if part else []
-        return "shar" if any(map(os.path.exists, cuts)) else "webdataset"
+        return "shar" if any(map(exists, cuts)) else "webdataset"
     first = next((line.strip() for _, line in itertools.islice(lines(where), 1000) if line.strip()), "")
     if suffix in _DOCUMENTS or (suffix not in _TABLES and re.match(r"\{|\[\s*(\{|$)", first)):
         row = first_document(where)
         if role_of(row):
-            return "shar" if part and _has_fields(folder, part[2]) else "lhotse"
-        return "nemo-tar" if "shard_id" in row and _has_tars(folder) else "nemo"
+            return "shar" if part and shar.has_placeholders(row) else "lhotse"
+        return (
+            "nemo-tar" if name == nemo_tars.MANIFEST or ("shard_id" in row and _has_tars(folder)) else "nemo"
+        )
     return "webdataset" if is_tar(first) else "table"
-
-
-def _has_fields(folder: str, number: str) -> bool:
-    parts = filter(None, map(shar.FILE.fullmatch, names_in(folder)))
-    return any(part[2] == number and part[3] == "tar" for part in parts)
 
 
 def _has_tars(folder: str) -> bool:
@@ -124,7 +133,7 @@ def _folder(where: str) -> Found:
     if found := _manifests(where, paths):
         return found
     tars = [path for path in paths if is_tar(path)]
-    if tars and not any(map(is_audio, names)) and not any(is_folder(p) for p in paths if not is_tar(p)):
+    if tars and not any(any(map(is_audio, below)) for _, below in folders(where)):
         return "webdataset", _one_split(where, tars)
     if "data" in names and any(suffix_of(n) == ".parquet" for n in _names_below(os.path.join(where, "data"))):
         return _folder(os.path.join(where, "data"))
@@ -157,10 +166,12 @@ def _describes_clips(path: str) -> str | None:
     try:
         kind = _file_kind(path)
         if kind == "table":
-            layout_of(path, {})
+            header_of(path, {})
         return None if kind == "nemo" and "audio" not in roles_of(first_document(path), {}) else kind
-    except InputError:
-        return None  # a list of speakers, or a configuration
+    except InputError as error:  # perhaps only a list of speakers, or a configuration
+        if suffix_of(path) not in (".yaml", ".yml"):
+            logging.getLogger("shardio").warning("Passing over a file: %s", error)
+        return None
 
 
 def _one_split(folder: str, paths: list[str]) -> list[str]:

@@ -12,6 +12,7 @@ from shardio.sources.entry import BadCut, Context, Entry
 from shardio.sources.files import is_audio
 from shardio.sources.spill import connect
 from shardio.sources.values import seconds
+from shardio.store.url import public
 
 # The usual names of each column, best first, without case, spaces, dashes or underscores.
 NAMES = {
@@ -115,7 +116,8 @@ def id_of(row: dict[str, Any], roles: Roles) -> str | None:
 
 
 def stem(path: str) -> str:
-    """A path less its suffix, if that is one of audio."""
+    """A path less its suffix, if that is one of audio. Of a URL, only what is no secret."""
+    path = public(path) if "://" in path else path
     return path[: path.rfind(".")] if is_audio(path) else path
 
 
@@ -149,8 +151,9 @@ class Names:
 
     def _see(self, path: str) -> str:
         """Narrow the folder that all paths share."""
+        name = stem(path)
         if self._common is None:
-            self._common = path[: path.rfind("/") + 1]
-        while not path.startswith(self._common):
+            self._common = name[: name.rfind("/") + 1]
+        while not name.startswith(self._common):
             self._common = self._common[: self._common.rfind("/", 0, -1) + 1]
         return path

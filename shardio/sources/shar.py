@@ -69,7 +69,9 @@ def filled_cuts(files: dict[str, str]) -> Iterator[Document | Rejected]:
             yield item
             continue
         origin, cut = item
-        _drop_placeholders(cut)
+        # People copy only the fields that they need, and Lhotse too reads only those that are there.
+        for owner, name in _placeholders(cut):
+            del owner[name]
         for name, value in zip(fields, values, strict=True):
             if value is None or value[0] != str(cut.get("id")).removeprefix("./"):
                 found = f"has {value[0]}" if value else "ends"
@@ -81,14 +83,18 @@ def filled_cuts(files: dict[str, str]) -> Iterator[Document | Rejected]:
         yield origin, cut
 
 
-def _drop_placeholders(cut: Manifest) -> None:
-    """People copy only the fields that they need, and Lhotse too reads only those that are there."""
-    for owner in (cut, cut.get("custom")):
-        for name, value in list(owner.items()) if isinstance(owner, dict) else ():
-            if (is_array(value) and value.get("array", value).get("storage_type") == "shar") or (
-                is_recording(value) and "'type': 'shar'" in str(value["sources"])
-            ):
-                del owner[name]  # type: ignore[union-attr]
+def has_placeholders(cut: Manifest) -> bool:
+    return bool(_placeholders(cut))
+
+
+def _placeholders(cut: Manifest) -> list[tuple[Manifest, str]]:
+    owners = [owner for owner in (cut, cut.get("custom")) if isinstance(owner, dict)]
+    return [
+        (owner, name)
+        for owner in owners
+        for name, value in owner.items()
+        if (is_recording(value) or is_array(value)) and "type': 'shar'" in str(value)
+    ]
 
 
 def _from_tar(where: str, field: str) -> Iterator[Value]:
