@@ -18,3 +18,14 @@ def samples():
 def program():
     """Find an outside program by name, or skip the test."""
     return lambda name: shutil.which(name) or pytest.skip(f"{name} is not installed")
+
+
+@pytest.fixture(scope="session")
+def shards(tmp_path_factory):
+    """A dataset of `corpora.make_cuts(150)` in 10 shards, with features. Copy it before changing it."""
+    import shardio
+    from corpora import make_cuts
+
+    folder = tmp_path_factory.mktemp("corpus") / "shards"
+    shardio.export(make_cuts(150), folder, features="fbank", cuts_per_shard=16, jobs=1)
+    return folder

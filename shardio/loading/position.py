@@ -9,10 +9,12 @@ from __future__ import annotations
 import json
 import os
 import weakref
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.sharedctypes import RawArray
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
+from torch.utils.data import get_worker_info
 
 from shardio.errors import CursorError
 from shardio.plan.cursor import Cursor
@@ -32,7 +34,7 @@ class Start(NamedTuple):
 
 class Position:
     def __init__(self) -> None:
-        self._adopt(torch.zeros(_MARKS + SLOTS + CURSOR_BYTES // 8, dtype=torch.int64))
+        self._adopt(bytes(8 * (_MARKS + SLOTS) + CURSOR_BYTES))
         self.publish(0, Cursor())
 
     def publish(self, epoch: int, floor: Cursor) -> None:
@@ -79,24 +81,26 @@ class Position:
 
     def _words(self) -> np.ndarray:
         """A child process that is no worker, such as a rank started by `mp.spawn`, goes its own way."""
-        if self._pid != os.getpid() and torch.utils.data.get_worker_info() is None:
-            self._adopt(self._shared.clone())
-        return self._shared.numpy()
+        if self._pid != os.getpid() and get_worker_info() is None:
+            self._adopt(self._shared.raw)
+        return np.frombuffer(self._shared, np.int64)
 
-    def _adopt(self, memory: torch.Tensor) -> None:
-        self._shared, self._pid = memory.share_memory_(), os.getpid()
+    def _adopt(self, content: bytes) -> None:
+        self._shared: Any = RawArray("c", len(content))
+        self._shared.raw, self._pid = content, os.getpid()
         _positions.add(self)
 
-    def __getstate__(self) -> dict[str, Any]:
-        self._words()
-        return vars(self)
+    def __getstate__(self) -> Any:
+        """Only a process that is being spawned shares the memory. Any other copy has its own."""
+        content = self._words().tobytes()
+        return (self._shared, self._pid) if get_spawning_popen() else content
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["_shared"].is_shared():
-            vars(self).update(state)
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, bytes):
+            self._adopt(state)
+        else:
+            self._shared, self._pid = state
             _positions.add(self)
-        else:  # a plain copy
-            self._adopt(state["_shared"])
 
 
 _positions: weakref.WeakSet[Position] = weakref.WeakSet()

@@ -47,9 +47,10 @@ class Planner:
         cuts, weight, histogram = sum(corpus.quotas), scale.epoch_weight(), scale.histogram
         if corpus.weights is not None:  # an epoch may hold a cut several times
             histogram = histogram * int((np.array(corpus.quotas) // np.diff(corpus.source_bounds)).max() + 2)
-        if runs is not None:
-            weighed = int(scale.weigh(runs).sum())
-            cuts, weight = runs.size, (max(weight, weighed) if runs.size == cuts else weighed)
+        if runs is not None and runs.size < cuts:
+            cuts, weight = runs.size, int(scale.weigh(runs).sum())
+        elif runs is not None and corpus.weights is not None:
+            weight = max(weight, int(scale.weigh(runs).sum()))  # in case this epoch is past six deviations
         load = Load(cuts, weight, int(corpus.shard_bytes.sum()) * cuts // len(corpus), histogram)
         return shape_of(load, layout.world_size, spare=self.order.shuffle or self.resize is not unchanged)
 
