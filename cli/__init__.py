@@ -8,6 +8,7 @@ import click
 from shardio.errors import ShardioError
 
 COMMANDS = [
+    "cat",
     "demo",
     "export",
 ]

@@ -24,10 +24,12 @@ _HOMES = {
     "PerBatch": "loading.pipeline",
     "ShardDataset": "loading.dataset",
     "ShardioError": "errors",
+    "StorageError": "errors",
     "Supervision": "cut",
     "Transform": "loading.pipeline",
     "UsageError": "errors",
     "export": "exporter",
+    "read_stream": "loading.stream_reader",
 }
 __all__ = list(_HOMES)
 

@@ -18,7 +18,11 @@ class CodecError(ShardioError, ValueError):
 
 
 class DatasetError(ShardioError):
-    """A dataset is missing, unreachable, damaged, or newer than this release."""
+    """A dataset is missing, damaged, or newer than this release."""
+
+
+class StorageError(ShardioError):
+    """A server cannot be reached, or refuses. That is no fault of a cut, so `on_error` does not skip it."""
 
 
 class CursorError(ShardioError, ValueError):

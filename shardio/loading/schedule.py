@@ -20,7 +20,8 @@ from shardio.plan.cursor import Cursor
 from shardio.plan.planner import Planner
 from shardio.plan.scale import OverBudget
 from shardio.plan.stretch import Stretch, Window
-from shardio.store.files import Reader, merge
+from shardio.store.files import Range, Reader
+from shardio.store.manifest import BASE_LAYER
 from shardio.store.store import StoredCut
 
 SPARES = 64
@@ -58,6 +59,7 @@ class Turns(NamedTuple):
 
 
 class _Round(NamedTuple):
+    name: str
     stretch: Stretch
     window: Window
     planned: dict[int, Planned]
@@ -131,19 +133,18 @@ class Schedule:
         """This worker's steps, from the cursor to the end of its epoch, or for ever with `repeat`."""
         rounds = self._rounds(start, ranks, turns, readers)
         current = next(rounds, None)
-        for number in itertools.count():
-            if current is None:
-                return
+        while current is not None:
             following = None
             for count, step in enumerate(self._steps(current, ranks, turns)):
                 yield step
                 if count == 0:  # look ahead only now, so that the first batch does not wait for it
                     following = next(rounds, None)
             for reader in readers:
-                reader.release(number)
+                reader.release(current.name)
             current = following or next(rounds, None)
 
     def planned(self, cuts: np.ndarray, keys: np.ndarray) -> list[Planned]:
+        self._prefetch_indexes(cuts)
         sources = self.planner.corpus.source_of(cuts).tolist()
         return list(map(Planned, sources, self.selection.look_up(cuts, self.fields), keys.tolist()))
 
@@ -160,7 +161,7 @@ class Schedule:
         self, start: Cursor, ranks: Ranks, turns: Turns, readers: Sequence[Reader]
     ) -> Iterator[_Round]:
         """Plan each round, look up the cuts that it has yet to deliver, and start fetching them."""
-        numbers, count = itertools.count(), 0
+        count, urgent = 0, turns.bundle
         while True:
             stretch, first = self.planner.resume(start, self.layout(ranks))
             stop = self._stop(stretch, ranks)
@@ -169,23 +170,41 @@ class Schedule:
                 steps = range(max(first, window.first_step), min(stop, window.first_step + len(window.steps)))
                 left = list(itertools.chain(*window.steps[steps.start - window.first_step :]))
                 planned = dict(zip(left, self.planned(window.cuts[left], window.keys[left]), strict=True))
-                self._expect(next(numbers), list(planned.values()), turns, readers)
-                yield _Round(stretch, window, planned, steps, count - first)
+                name = f"{stretch.epoch}-{round}-{ranks.rank}"
+                awaited = sum(map(len, window.steps[steps.start - window.first_step :][:urgent]))
+                self._expect(name, list(planned.values()), awaited, turns, readers)
+                urgent = 0
+                yield _Round(name, stretch, window, planned, steps, count - first)
             if not self.repeat:
                 return
             start, count = Cursor(stretch.epoch + 1), count + stop - first
 
+    def _prefetch_indexes(self, cuts: np.ndarray) -> None:
+        corpus = self.planner.corpus
+        shards = np.unique(corpus.shard_of(cuts))
+        for source, store in enumerate(self.selection.stores):
+            own = shards[corpus.shard_sources[shards] == source] - corpus.shard_sources.searchsorted(source)
+            fields = store.manifest.fields.items()
+            read = {BASE_LAYER, *(f.layer for name, f in fields if name in self.fields or f.kind == "value")}
+            layers = (item for shard in own.tolist() for item in store.manifest.shards[shard].layers.items())
+            store.files.prefetch([layer.index for name, layer in layers if name in read])
+
     @staticmethod
-    def _expect(number: int, cuts: list[Planned], turns: Turns, readers: Sequence[Reader]) -> None:
-        ranges: list[list[Any]] = [[] for _ in readers]
-        for source, stored, _ in cuts:
-            if isinstance(stored, StoredCut):
-                ranges[source] += [member.range for member in stored.members.values()]
-        for reader, wanted in zip(readers, ranges, strict=True):
-            reader.expect(number, merge(wanted), turns.worker, turns.workers)
+    def _expect(
+        name: str, cuts: list[Planned], awaited: int, turns: Turns, readers: Sequence[Reader]
+    ) -> None:
+        """The first `awaited` cuts are those of the pass's first delivery."""
+        members: list[dict[Range, int]] = [{} for _ in readers]
+        urgent = [0] * len(readers)
+        for place, (source, stored, _) in enumerate(cuts):
+            for member in stored.members.values() if isinstance(stored, StoredCut) else []:
+                members[source][member.range] = member.checksum
+                urgent[source] += place < awaited
+        for reader, wanted, count in zip(readers, members, urgent, strict=True):
+            reader.expect(name, wanted, turns.worker, turns.workers, count)
 
     def _steps(self, round: _Round, ranks: Ranks, turns: Turns) -> Iterator[Step]:
-        stretch, window, planned, steps, origin = round
+        _, stretch, window, planned, steps, origin = round
         stop = self._stop(stretch, ranks)
         step = turns.next_own(origin + steps.start) - origin
         while step < steps.stop:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from shardio.errors import UsageError
 from shardio.store.manifest import File
+from shardio.store.url import is_remote, local_path
 
 Location = str | os.PathLike[str]
 
@@ -15,7 +17,7 @@ GAP = 64 << 10
 """Wanted bytes this close together are read as one range."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # it may hold credentials
 class Access:
     """How to reach a dataset. None of this changes what is read."""
 
@@ -23,6 +25,10 @@ class Access:
     storage_options: dict[str, Any] | None = None
     cache_dir: Location | None = None
     cache_size: int | str | None = None
+
+    def __post_init__(self) -> None:
+        if self.cache_size is not None and self.cache_dir is None:
+            raise UsageError("cache_size limits a cache, so it needs a cache_dir.")
 
 
 class Range(NamedTuple):
@@ -34,24 +40,32 @@ class Range(NamedTuple):
 class Reader(Protocol):
     """One process's reads of tars during one pass."""
 
-    def expect(self, window: int, ranges: Sequence[Range], worker: int, workers: int) -> None:
-        """Start fetching a window's ranges. The rank's other workers say the same, and share the work."""
+    def expect(
+        self, window: str, members: Mapping[Range, int], worker: int, workers: int, urgent: int
+    ) -> None:
+        """Start fetching a window. The rank's other workers say the same, and share the work.
+
+        `members` are in order of use, with their checksums. The first `urgent` are being waited for.
+        """
 
     def read(self, wanted: Range) -> bytes: ...
 
-    def release(self, window: int) -> None:
+    def release(self, window: str) -> None:
         """This worker has finished with the window."""
 
     def close(self) -> None: ...
 
 
 class Files(Protocol):
-    """A dataset's files. Failures are DatasetErrors. It holds nothing open, and can be pickled."""
+    """A dataset's files. Failures are DatasetErrors or StorageErrors. It can be forked and pickled."""
 
     def name(self, file: File | None = None) -> str:
         """A file's location, or the dataset's, for messages."""
 
     def manifest(self) -> bytes: ...
+
+    def prefetch(self, files: Sequence[File]) -> None:
+        """These are about to be loaded, one after the other."""
 
     def load(self, file: File) -> memoryview:
         """A whole file, of the size that the manifest gives, mapped if it is large."""
@@ -60,9 +74,14 @@ class Files(Protocol):
 
 
 def open_files(location: Location, access: Access) -> Files:
+    if is_remote(location) or (access.root and is_remote(access.root)):
+        from shardio.store.remote import RemoteFiles
+
+        return RemoteFiles(os.fspath(location), access)
+
     from shardio.store.local import LocalFiles
 
-    return LocalFiles(location, access.root)
+    return LocalFiles(local_path(location), access.root and local_path(access.root))
 
 
 def merge(ranges: Iterable[Range]) -> list[Range]:

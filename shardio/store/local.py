@@ -6,12 +6,12 @@ import contextlib
 import mmap
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from shardio.errors import DatasetError
-from shardio.store.files import Location, Range
+from shardio.store.files import Location, Range, merge
 from shardio.store.manifest import MANIFEST, File
 
 OPEN_FILES = 128
@@ -56,6 +56,9 @@ class LocalFiles:
             )
         return descriptor
 
+    def prefetch(self, files: Sequence[File]) -> None:
+        """A disk answers too quickly for that to pay."""
+
     def load(self, file: File) -> memoryview:
         descriptor = self.open(file)
         try:
@@ -85,8 +88,10 @@ class LocalReader:
         self._closed = threading.Event()
         self._pid = os.getpid()
 
-    def expect(self, window: int, ranges: Sequence[Range], worker: int, workers: int) -> None:
-        self._thread.submit(self._stream, ranges[worker::workers])
+    def expect(
+        self, window: str, members: Mapping[Range, int], worker: int, workers: int, urgent: int
+    ) -> None:
+        self._thread.submit(self._stream, merge(members)[worker::workers])
 
     def read(self, wanted: Range) -> bytes:
         descriptor = self._descriptors.get(wanted.file.path)
@@ -96,7 +101,7 @@ class LocalReader:
             descriptor = self._descriptors[wanted.file.path] = self._files.open(wanted.file)
         return self._files.pread(descriptor, wanted)
 
-    def release(self, window: int) -> None:
+    def release(self, window: str) -> None:
         """The kernel evicts what is no longer read."""
 
     def close(self) -> None:

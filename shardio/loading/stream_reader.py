@@ -1,0 +1,170 @@
+"""Reading a stream back into cuts or batches."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import IO, Any, NamedTuple, cast
+
+import msgspec
+import numpy as np
+
+from shardio.errors import CodecError, DatasetError
+from shardio.loading.buffers import Pool
+from shardio.loading.collate import BadRow, collate
+from shardio.loading.decoding import Decoder, Draft
+from shardio.loading.schedule import Planned
+from shardio.loading.stream_format import FORMAT, VERSION, Opening, Place, StreamedRecord
+from shardio.plan.cursor import Cursor
+from shardio.store import tar
+from shardio.store.checksum import checksum
+from shardio.store.store import Member, StoredCut
+
+_decode_record = msgspec.json.Decoder(StreamedRecord).decode
+
+
+def read_stream(file: str | os.PathLike[str] | IO[Any], sample_rate: int | None = None) -> Iterator[Any]:
+    """What `shardio cat` wrote: the batches that ShardDataset gives, or its cuts if there was no budget.
+
+    >>> for batch in shardio.read_stream(sys.stdin):
+    ...     checkpoint["data"] = batch.cursor.to_dict()
+
+    `file` is a path or an open file, which need not be seekable. `sample_rate` resamples the audio.
+    A stream that is damaged or was cut short raises DatasetError after its last whole item.
+    """
+    with contextlib.ExitStack() as stack:
+        if isinstance(file, str | os.PathLike):
+            file = stack.enter_context(open(file, "rb"))
+        source = _Source(cast(IO[bytes], getattr(file, "buffer", file)))
+        opening = source.opening()
+        if opening is None:
+            return
+        decoder, pool = _StreamDecoder(opening, sample_rate), Pool()
+        for cuts, place in source.steps():
+            item = _make([decoder.draft(Planned(0, cut, 0)) for cut in cuts], place, opening, pool)
+            source.cursor = item.cursor
+            yield item
+
+
+def _make(drafts: list[Draft], place: Place, opening: Opening, pool: Pool) -> Any:
+    for draft in drafts:
+        draft.cut.is_filler = place.is_filler
+    try:
+        item = collate(drafts, opening.fields, pool) if opening.batched else drafts[0].finish()
+    except BadRow as bad:
+        raise bad.error from None
+    item.cursor, item.is_filler = Cursor.of(place.cursor or {}), place.is_filler
+    return item
+
+
+class _Held(NamedTuple):
+    """Stands in for a `Member`, with the bytes in place of where they lie."""
+
+    data: bytes
+    shape: list[int]
+
+
+class _StreamDecoder(Decoder):
+    def __init__(self, opening: Opening, sample_rate: int | None) -> None:
+        super().__init__(cast(Any, SimpleNamespace(names=[opening.source])), opening.fields, sample_rate, [])
+
+    def _fill(
+        self, cut_id: str, source: int, member: Any, decode: Callable[..., Any], out: np.ndarray
+    ) -> None:
+        try:
+            decode(member.data, out)
+        except CodecError as error:
+            raise DatasetError(f"Cut {cut_id!r} in the stream: {error}") from None
+
+
+class _Source:
+    """Reads forward only, and accepts no header but those that `shardio.store.tar` makes."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        name = getattr(file, "name", None)
+        self._file, self._name = file, f"The stream {name}" if isinstance(name, str) else "The stream"
+        self._position = 0
+        self.cursor: Cursor | None = None
+        """That of the last item delivered."""
+
+    def opening(self) -> Opening | None:
+        """None if the stream has no steps."""
+        header = self._read(tar.BLOCK)
+        if not any(header):
+            self._end(tar.BLOCK)
+            return None
+        opening = None
+        if header[156:157] == b"g" and tar.CHECKSUM_PREFIX in header:
+            label = self._member(header).partition(b"=")[2]
+            with contextlib.suppress(ValueError):
+                opening = msgspec.json.decode(label, type=Opening)
+        if not opening or opening.format != FORMAT:
+            raise DatasetError(
+                f"{self._name} was not written by `shardio cat`. To read shards, use shardio.ShardDataset."
+            )
+        if opening.version > VERSION:
+            raise DatasetError(f"{self._name} has format version {opening.version}. Upgrade shardio.")
+        return opening
+
+    def steps(self) -> Iterator[tuple[list[StoredCut], Place]]:
+        """Each step's cuts, with the place of its last."""
+        cuts: list[StoredCut] = []
+        number, is_last = 0, False
+        while not is_last:
+            cut, place = self._cut()
+            if place.number != number:
+                raise self._error(f"is damaged: cut number {place.number} follows {number - 1}")
+            cuts.append(cut)
+            number, is_last = number + 1, place.is_last
+            if place.cursor:
+                yield cuts, place
+                cuts = []
+        self._end(len(tar.END))
+
+    def _cut(self) -> tuple[StoredCut, Place]:
+        json = self._member(self._read(tar.BLOCK))
+        try:
+            record = _decode_record(json)
+        except ValueError as error:
+            raise self._error(f"is damaged: a cut's metadata is malformed ({error})") from None
+        if record.text is not None:
+            self._member(self._read(tar.BLOCK))
+        shapes = record.shardio.shapes
+        members = {name: _Held(self._member(self._read(tar.BLOCK)), shape) for name, shape in shapes.items()}
+        return StoredCut(json, {}, cast(dict[str, Member], members)), record.shardio
+
+    def _member(self, header: bytes) -> bytes:
+        try:
+            name, size = header[:100].rstrip(b"\0").decode("ascii"), int(header[124:135], 8)
+            digest = int(header[157:257].removeprefix(tar.CHECKSUM_PREFIX)[:16], 16)
+            if size < 0 or header != tar.header(name, size, digest, header[156:157]):
+                raise ValueError
+        except ValueError:
+            raise self._error("is damaged: a member's header is wrong or missing") from None
+        data = self._read(size)
+        if checksum(data) != digest:
+            raise self._error(f"is damaged: the checksum of {name} does not match")
+        self._read(-size % tar.BLOCK)
+        return data
+
+    def _end(self, size: int) -> None:
+        if any(self._read(size)):
+            raise self._error("is damaged: the tar's ending is missing")
+        while rest := self._file.read(tar.BLOCK):
+            if any(rest):
+                raise self._error("goes on past its end. Give read_stream one stream at a time")
+
+    def _read(self, size: int) -> bytes:
+        parts = []
+        while size:  # an unbuffered pipe gives what it has
+            parts.append(self._file.read(size))
+            if not parts[-1]:
+                raise self._error("was cut short. See whether `shardio cat` failed or was killed")
+            size, self._position = size - len(parts[-1]), self._position + len(parts[-1])
+        return b"".join(parts)
+
+    def _error(self, problem: str) -> DatasetError:
+        resume = f" To go on, give `shardio cat` the last item's {self.cursor}." if self.cursor else ""
+        return DatasetError(f"{self._name}, at byte {self._position}, {problem}.{resume}")

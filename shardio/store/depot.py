@@ -1,0 +1,170 @@
+"""Bringing pieces of remote files onto shelves, once each, however many threads and processes want them."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import tempfile
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from shardio.errors import ShardioError
+from shardio.store.files import Range, merge
+from shardio.store.flock import exclusive
+from shardio.store.local import MAP_FROM
+from shardio.store.manifest import File
+from shardio.store.prefix import Prefix
+from shardio.store.shelf import PATIENCE, Cache, Segment, Shelf, find, key_of
+from shardio.store.transfer import NoRoom
+
+
+@dataclass
+class Piece:
+    """Members of one file that one thread of one process fetches, while any other that needs them waits."""
+
+    name: str
+    shelf: Shelf
+    """Where they go if the cache has no room."""
+    members: list[Range] = field(default_factory=list)
+    segments: dict[int, Segment] = field(default_factory=dict)
+    """By a member's offset, once it has arrived."""
+    dropped: bool = False
+    """Whether it is no longer needed, or found no room."""
+
+
+class Depot:
+    def __init__(self, home: Prefix, root: Prefix, cache: Cache | None) -> None:
+        self.home, self._root = home, root
+        self._caches = [cache] if cache else []
+
+    def read(self, piece: Piece, member: Range, is_sound: Callable[[bytes], bool]) -> bytes:
+        """The member's bytes from a shelf if they are sound there, or else straight from the server."""
+        if member.offset not in piece.segments:
+            self.fetch(piece, PATIENCE)
+        segment = piece.segments.get(member.offset)
+        data = segment and _read(segment, member)
+        if segment and data is None:  # another process has removed it
+            self.fetch(piece, PATIENCE)
+            segment = piece.segments.get(member.offset)
+            data = segment and _read(segment, member)
+        if data is not None and is_sound(data):
+            return data
+        data = self.prefix(member.file).read(member)
+        if segment and is_sound(data):  # else the original is damaged too, and a new copy would be no better
+            with contextlib.suppress(OSError):
+                os.unlink(segment.path)
+        return data
+
+    def fetch(self, piece: Piece, patience: float) -> None:
+        """Bring in what no shelf has yet. With no patience, leave it to whoever is at it already."""
+        if piece.dropped:
+            return
+        shelves, file = [*self._caches, piece.shelf], piece.members[0].file
+        try:
+            found = find(shelves, piece.members)
+            if not all(found):
+                with exclusive(
+                    shelves[0].folder / "locks" / f"{key_of(file)}-{piece.name}", patience
+                ) as locked:
+                    if not (locked or patience):
+                        return
+                    found = find(shelves, piece.members)
+                    for wanted in merge(m for m, at in zip(piece.members, found, strict=True) if not at):
+                        self._copy(wanted, piece)
+                found = find(shelves, piece.members)
+            piece.segments = {m.offset: at for m, at in zip(piece.members, found, strict=True) if at}
+            for segment in set(piece.segments.values()):
+                with contextlib.suppress(OSError):
+                    os.utime(segment.path)
+        except (OSError, NoRoom) as error:
+            if not piece.dropped and not isinstance(error, FileNotFoundError):
+                piece.dropped = True
+                warnings.warn(
+                    f"The spool in {tempfile.gettempdir()} cannot be written: "
+                    f"{getattr(error, 'strerror', error)}. Cuts are fetched one by one, which is slow. "
+                    "Set TMPDIR to a folder with 4 GB free for each rank.",
+                    stacklevel=1,
+                )
+
+    def _copy(self, wanted: Range, piece: Piece) -> None:
+        def write(data: bytes) -> None:
+            try:
+                if piece.dropped:
+                    raise NoRoom
+                draft.write(data)
+            except OSError as error:
+                raise NoRoom(error.strerror) from None
+
+        shelf, draft = self._draft(wanted.size, piece)
+        try:
+            with draft:
+                self.prefix(wanted.file).copy(wanted, write)
+                shelf.keep(draft, wanted)
+        finally:
+            Path(draft.name).unlink(missing_ok=True)
+
+    def _draft(self, size: int, piece: Piece) -> tuple[Shelf, BinaryIO]:
+        for cache in self._caches:
+            with contextlib.suppress(OSError):
+                return cache, cache.draft(size)
+        if piece.dropped:
+            raise NoRoom
+        return piece.shelf, piece.shelf.draft(size)
+
+    def prefix(self, file: File) -> Prefix:
+        return self._root if file.external else self.home
+
+
+class Fetchers:
+    """Threads that fetch pieces in order, and end when none is left. They never keep a process alive."""
+
+    def __init__(self, depot: Depot) -> None:
+        self._depot = depot
+        self._queue: deque[Piece] = deque()
+        self._threads: set[threading.Thread] = set()
+        self._lock = threading.Lock()
+
+    def add(self, pieces: Sequence[Piece], threads: int) -> Fetchers:
+        with self._lock:
+            self._queue.extend(pieces)
+            for _ in range(min(threads - len(self._threads), len(pieces))):
+                thread = threading.Thread(target=self._work, name="shardio-fetch", daemon=True)
+                self._threads.add(thread)
+                thread.start()
+        return self
+
+    def join(self) -> None:
+        for thread in list(self._threads):
+            thread.join()
+
+    def _work(self) -> None:
+        while piece := self._next():
+            with contextlib.suppress(ShardioError):  # whoever reads the piece tries again, and reports it
+                self._depot.fetch(piece, patience=0)
+
+    def _next(self) -> Piece | None:
+        with self._lock:
+            if not self._queue:
+                self._threads.remove(threading.current_thread())
+                return None
+            return self._queue.popleft()
+
+
+def _read(segment: Segment, member: Range) -> bytes | None:
+    """None if the segment is gone. A large whole file is mapped, so that processes share its pages."""
+    try:
+        descriptor = os.open(segment.path, os.O_RDONLY)
+        try:
+            if member.size == member.file.size == os.fstat(descriptor).st_size >= MAP_FROM:
+                return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)  # type: ignore[return-value]
+            return os.pread(descriptor, member.size, member.offset - segment.start)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
