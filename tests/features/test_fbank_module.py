@@ -43,11 +43,13 @@ def test_each_row_is_that_cut_alone_then_silence(fbank, batch):
 
 
 def test_a_whole_batch_at_once_as_on_a_gpu_gives_the_same(fbank, batch):
-    _, audio, lengths = batch
+    audio, lengths = batch[1].clone().requires_grad_(), batch[2]
     expected = fbank(audio, lengths)[0]
     at_once = torch.empty_like(expected)
     log_mel(fbank.config, 16000, audio.device)(audio, at_once, lengths)
     torch.testing.assert_close(at_once, expected)
+    ours, theirs = (torch.autograd.grad(features.sum(), audio)[0] for features in (at_once, expected))
+    assert (ours - theirs).norm() < 1e-4 * theirs.norm()
 
 
 @pytest.mark.parametrize("rate", [16000, 22050])
