@@ -21,7 +21,6 @@ from shardio.plan.planner import Planner
 from shardio.plan.scale import OverBudget
 from shardio.plan.stretch import Stretch, Window
 from shardio.store.files import Range, Reader
-from shardio.store.manifest import BASE_LAYER
 from shardio.store.store import StoredCut
 
 SPARES = 64
@@ -144,7 +143,6 @@ class Schedule:
             current = following or next(rounds, None)
 
     def planned(self, cuts: np.ndarray, keys: np.ndarray) -> list[Planned]:
-        self._prefetch_indexes(cuts)
         sources = self.planner.corpus.source_of(cuts).tolist()
         return list(map(Planned, sources, self.selection.look_up(cuts, self.fields), keys.tolist()))
 
@@ -179,26 +177,16 @@ class Schedule:
                 return
             start, count = Cursor(stretch.epoch + 1), count + stop - first
 
-    def _prefetch_indexes(self, cuts: np.ndarray) -> None:
-        corpus = self.planner.corpus
-        shards = np.unique(corpus.shard_of(cuts))
-        for source, store in enumerate(self.selection.stores):
-            own = shards[corpus.shard_sources[shards] == source] - corpus.shard_sources.searchsorted(source)
-            fields = store.manifest.fields.items()
-            read = {BASE_LAYER, *(f.layer for name, f in fields if name in self.fields or f.kind == "value")}
-            layers = (item for shard in own.tolist() for item in store.manifest.shards[shard].layers.items())
-            store.files.prefetch([layer.index for name, layer in layers if name in read])
-
     @staticmethod
     def _expect(
         name: str, cuts: list[Planned], awaited: int, turns: Turns, readers: Sequence[Reader]
     ) -> None:
         """The first `awaited` cuts are those of the pass's first delivery."""
-        members: list[dict[Range, int]] = [{} for _ in readers]
+        members: list[list[Range]] = [[] for _ in readers]
         urgent = [0] * len(readers)
         for place, (source, stored, _) in enumerate(cuts):
             for member in stored.members.values() if isinstance(stored, StoredCut) else []:
-                members[source][member.range] = member.checksum
+                members[source].append(member.range)
                 urgent[source] += place < awaited
         for reader, wanted, count in zip(readers, members, urgent, strict=True):
             reader.expect(name, wanted, turns.worker, turns.workers, count)

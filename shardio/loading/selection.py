@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -126,6 +127,8 @@ class Selection:
         shards = corpus.shard_of(cuts)
         order = np.lexsort((cuts, shards))
         first_shards = running_total(np.array([len(store.manifest.shards) for store in self.stores]))
+        for store, (first, stop) in zip(self.stores, itertools.pairwise(first_shards), strict=True):
+            store.prefetch((np.unique(shards[(first <= shards) & (shards < stop)]) - first).tolist(), fields)
         found: list[Any] = [None] * len(cuts)
         for indexes in np.split(order, np.flatnonzero(np.diff(shards[order])) + 1) if len(cuts) else []:
             source = corpus.shard_sources[shards[indexes[0]]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -40,15 +40,14 @@ class Range(NamedTuple):
 class Reader(Protocol):
     """One process's reads of tars during one pass."""
 
-    def expect(
-        self, window: str, members: Mapping[Range, int], worker: int, workers: int, urgent: int
-    ) -> None:
+    def expect(self, window: str, members: Sequence[Range], worker: int, workers: int, urgent: int) -> None:
         """Start fetching a window. The rank's other workers say the same, and share the work.
 
-        `members` are in order of use, with their checksums. The first `urgent` are being waited for.
+        `members` are in order of use. The first `urgent` are being waited for.
         """
 
-    def read(self, wanted: Range) -> bytes: ...
+    def read(self, wanted: Range, digest: int) -> bytes:
+        """The caller checks `digest`. A reader that keeps copies uses it to tell a damaged one."""
 
     def release(self, window: str) -> None:
         """This worker has finished with the window."""

@@ -6,7 +6,7 @@ import contextlib
 import mmap
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -88,12 +88,10 @@ class LocalReader:
         self._closed = threading.Event()
         self._pid = os.getpid()
 
-    def expect(
-        self, window: str, members: Mapping[Range, int], worker: int, workers: int, urgent: int
-    ) -> None:
+    def expect(self, window: str, members: Sequence[Range], worker: int, workers: int, urgent: int) -> None:
         self._thread.submit(self._stream, merge(members)[worker::workers])
 
-    def read(self, wanted: Range) -> bytes:
+    def read(self, wanted: Range, digest: int) -> bytes:
         descriptor = self._descriptors.get(wanted.file.path)
         if descriptor is None:
             if len(self._descriptors) == OPEN_FILES:

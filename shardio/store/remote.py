@@ -8,8 +8,7 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Mapping, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,7 +43,8 @@ class RemoteFiles:
         return self._depot.home.manifest()
 
     def prefetch(self, files: Sequence[File]) -> None:
-        Fetchers(self._depot).add([self._whole(file) for file in files], CONNECTIONS).join()
+        if len(files) > 1:
+            Fetchers(self._depot).add([self._whole(file) for file in files], CONNECTIONS).join()
 
     def load(self, file: File) -> memoryview:
         piece = self._whole(file)
@@ -61,7 +61,6 @@ class RemoteFiles:
 
 class _Window(NamedTuple):
     shelf: WindowShelf
-    checksums: Mapping[Range, int]
     pieces: dict[Range, Piece]
 
 
@@ -76,12 +75,10 @@ class RemoteReader:
         self._windows: dict[str, _Window] = {}
         self._pid = os.getpid()
 
-    def expect(
-        self, window: str, members: Mapping[Range, int], worker: int, workers: int, urgent: int
-    ) -> None:
+    def expect(self, window: str, members: Sequence[Range], worker: int, workers: int, urgent: int) -> None:
         shelf = WindowShelf(self._spool, window, worker, workers)
         total = sum(member.size for member in members)
-        if total < 2 * CELL or sum(member.size for member in islice(members, urgent)) > HEAD_START * total:
+        if total < 2 * CELL or sum(member.size for member in members[:urgent]) > HEAD_START * total:
             urgent = 0
         queue: dict[tuple[str, str], Piece] = {}
         pieces = {}
@@ -91,18 +88,16 @@ class RemoteReader:
                 queue[member.file.path, name] = Piece(name, shelf)
             piece = pieces[member] = queue[member.file.path, name]
             piece.members.append(member)
-        self._windows[window] = _Window(shelf, members, pieces)
+        self._windows[window] = _Window(shelf, pieces)
         self._fetchers.add(list(queue.values()), max(2, CONNECTIONS // workers))
 
-    def read(self, wanted: Range) -> bytes:
-        window = next((window for window in self._windows.values() if wanted in window.pieces), None)
-        if window is None:
-            return self._depot.prefix(wanted.file).read(wanted)
-        digest = window.checksums[wanted]
-        return self._depot.read(window.pieces[wanted], wanted, lambda data: checksum(data) == digest)
+    def read(self, wanted: Range, digest: int) -> bytes:
+        expected = filter(None, (window.pieces.get(wanted) for window in self._windows.values()))
+        piece = next(expected, None) or Piece(f"at-{wanted.offset}", self._spool.recent, [wanted])
+        return self._depot.read(piece, wanted, lambda data: checksum(data) == digest)
 
     def release(self, window: str, finished: bool = True) -> None:
-        shelf, _, pieces = self._windows.pop(window)
+        shelf, pieces = self._windows.pop(window)
         for piece in pieces.values():
             piece.dropped = True
         shelf.leave(finished)

@@ -2,7 +2,7 @@
 
     shardio-spool-HOST-ID/      one for each process that opens remote datasets
         ID/                     one for each dataset
-            columns/  recent/   large columns; small ones and shard indexes
+            columns/  recent/   large columns; small ones, shard indexes, and cuts read at random
             windows/NAME/       the cuts of one window
 
 Whoever uses a process's folder or a window's holds a shared lock on it. What nobody holds can go.

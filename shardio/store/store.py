@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -88,8 +88,7 @@ class Store:
         specs = self.manifest.fields
         fields = [name for name in fields if name in specs and specs[name].kind != "value"]
         added = [name for name, spec in specs.items() if spec.kind == "value"]
-        layers = {BASE_LAYER, *(specs[name].layer for name in fields + added)}
-        indexes = {layer: self.index(shard, layer) for layer in sorted(layers)}
+        indexes = {layer: self.index(shard, layer) for layer in self._layers(fields)}
         records = indexes[BASE_LAYER].values.get(RECORD)
         if records is None:
             raise DatasetError(f"{self.name}: the index of shard {shard} holds no cuts. Restore it.")
@@ -107,6 +106,11 @@ class Store:
                 if member:
                     cut.members[name] = member
         return cuts
+
+    def prefetch(self, shards: Iterable[int], fields: Sequence[str] = ()) -> None:
+        """Fetch at once the indexes that `cuts` will need for these shards."""
+        names, layers = self._layers(fields), (self.manifest.shards[shard].layers for shard in shards)
+        self.files.prefetch([own[name].index for own in layers for name in names if name in own])
 
     def locate(self, position: int) -> tuple[int, int]:
         """The shard and the row of the cut at a position."""
@@ -126,12 +130,17 @@ class Store:
         return next(found, None)
 
     def read(self, reader: Reader, member: Member) -> bytes:
-        data = reader.read(member.range)
+        data = reader.read(member.range, member.checksum)
         if checksum(data) != member.checksum:
             raise self._damaged(
                 member.range.file, f"the checksum at byte {member.range.offset} does not match"
             )
         return data
+
+    def _layers(self, fields: Sequence[str]) -> list[str]:
+        """Those whose indexes hold the metadata, and the places of these fields."""
+        specs = self.manifest.fields.items()
+        return sorted({BASE_LAYER, *(s.layer for name, s in specs if name in fields or s.kind == "value")})
 
     def _members(self, shard: int, layer: str, table: np.ndarray) -> Iterator[Member | None]:
         files = self.manifest.shards[shard].layers.get(layer)

@@ -191,6 +191,14 @@ def test_a_cache_serves_later_epochs_and_jobs(large, large_shards, small_windows
     assert [folder.stat().st_mode & 0o777 for folder in cache.iterdir()] == [0o700]
 
 
+def test_cuts_read_at_random_are_cached_too(server, tmp_path):
+    def largest():
+        server.log.clear()
+        return record(ShardDataset(f"{server.url}/shards", max_cuts=3, cache_dir=tmp_path).largest_batches())
+
+    assert largest() == largest() and len(server.log) == 1
+
+
 def test_a_small_cache_stays_in_bounds_and_keeps_its_part(large, large_shards, small_windows, tmp_path):
     cache, total = tmp_path / "cache", size_of(large_shards)
     dataset = ShardDataset(f"{large.url}/shards", max_duration=12, cache_dir=cache, cache_size="8 MB")
