@@ -94,6 +94,7 @@ class ShardDataset(IterableDataset[Any]):
         self._skip_errors = on_error == "skip"
         self._pipeline = pipeline = Pipeline(transforms or [], sample_rate and int(sample_rate))
         self._fields = pipeline.input(selection, fields, budget.batched)
+        self._output = pipeline.prepare(self._fields)
         resizes = pipeline.resizes or (sample_rate and selection.distinct("sample_rate") != [sample_rate])
         self.schedule = Schedule(
             selection,
@@ -212,8 +213,7 @@ class ShardDataset(IterableDataset[Any]):
     def _maker(self, readers: Sequence[Reader]) -> Maker:
         decoder = Decoder(self.schedule.selection, self._fields, self._pipeline.sample_rate, readers)
         pool = process_pool() if get_worker_info() else Pool()
-        fields = self._pipeline.output(self._fields)
-        return Maker(self.schedule, decoder, self._pipeline, fields, pool, self._skip_errors)
+        return Maker(self.schedule, decoder, self._pipeline, self._output, pool, self._skip_errors)
 
     def _load_worker_state(self, cursor: Cursor, skip: Any) -> None:
         """torchdata's StatefulDataLoader saves each worker's own state, and restores it in that worker."""

@@ -29,13 +29,17 @@ class Pending(NamedTuple):
     dtype: np.dtype
     fill: Callable[[np.ndarray], Any]
     rate: int = 0
+    ready: np.ndarray | None = None
+    """The values, if they are in memory already."""
 
     @staticmethod
     def of(array: Any) -> Pending:
         values = array.numpy(force=True) if isinstance(array, torch.Tensor) else np.asarray(array)
-        return Pending(values.shape, values.dtype, lambda out: np.copyto(out, values))
+        return Pending(values.shape, values.dtype, lambda out: np.copyto(out, values), ready=values)
 
     def tensor(self) -> torch.Tensor:
+        if self.ready is not None:
+            return torch.from_numpy(np.require(self.ready, requirements=["C", "W"]))
         out = np.empty(self.shape, self.dtype)
         self.fill(out)
         return torch.from_numpy(out)
@@ -78,7 +82,11 @@ class Decoder:
         source, stored, _ = planned
         if isinstance(stored, DatasetError):
             raise DatasetError(str(stored))
-        cut = stored.record().to_cut()
+        record = stored.record()
+        if self._sample_rate:
+            record.samples = max(resampled_length(record.samples, record.sample_rate, self._sample_rate), 1)
+            record.sample_rate = self._sample_rate
+        cut = record.to_cut()
         cut.source = self._selection.names[source]
         pending = {}
         for name, dtype in self._dtypes.items():
@@ -94,8 +102,6 @@ class Decoder:
                 pending[name] = Pending(
                     tuple(member.shape), dtype, partial(self._fill, cut.id, source, member, arrays.decode)
                 )
-        if self._sample_rate and "audio" in pending:
-            cut.sample_rate, cut.duration = self._sample_rate, pending["audio"].shape[-1] / self._sample_rate
         return Draft(cut, pending)
 
     def _audio(self, cut_id: str, source: int, member: Member) -> Pending:

@@ -36,6 +36,10 @@ class Transform:
         """The samples that `__call__` will leave of each cut. Batches are planned with these."""
         return samples
 
+    def prepared(self, fields: Mapping[str, Field]) -> Transform:
+        """This transform for cuts that hold these fields. Called once, when the dataset is built."""
+        return self
+
 
 @dataclass(frozen=True)
 class PerBatch:
@@ -60,7 +64,7 @@ class Pipeline:
                 )
         self.extractors = [transform for transform in self.per_cut if isinstance(transform, Fbank | Extract)]
         self._resizers = [
-            (number, transform)
+            number
             for number, transform in enumerate(self.per_cut)
             if isinstance(transform, Transform) and type(transform).length is not Transform.length
         ]
@@ -79,8 +83,8 @@ class Pipeline:
                 resampled_length(samples, rates, self.sample_rate),
                 np.full_like(rates, self.sample_rate),
             )
-        for number, transform in self._resizers:
-            samples = transform.length(samples, rates, derive_each(keys, number))
+        for number in self._resizers:
+            samples = self.per_cut[number].length(samples, rates, derive_each(keys, number))
         return np.maximum(samples, 1) / rates
 
     def input(self, selection: Selection, wanted: Iterable[str] | None, batched: bool) -> dict[str, Field]:
@@ -90,8 +94,6 @@ class Pipeline:
         if wanted is None and self.extractors:
             wanted = [name for name in selection.common_fields() if name != "features"]
         fields = selection.fields(wanted)
-        if self.extractors and "audio" not in fields:
-            raise UsageError(f"{self.extractors[0]!r} needs audio, which is not stored or not among fields=.")
         if "audio" in fields and (batched or self.extractors):
             rates, channels = selection.distinct("sample_rate"), selection.distinct("channels")
             if len(rates) > 1 and not self.sample_rate:
@@ -103,12 +105,24 @@ class Pipeline:
                 )
         return fields
 
-    def output(self, fields: Mapping[str, Field]) -> dict[str, Field]:
-        """The fields as they are after the transforms."""
-        result = dict(fields)
-        for extractor in self.extractors:
-            result["features"] = Field("array", "", padding=extractor.silence)
-        return result
+    def prepare(self, fields: Mapping[str, Field]) -> dict[str, Field]:
+        """Tell each transform which fields it will get. Returns those that are left after all of them."""
+        fields = dict(fields)
+        for number, transform in enumerate(self.per_cut):
+            if isinstance(transform, Transform):
+                self.per_cut[number] = transform.prepared(dict(fields))
+            elif isinstance(transform, Fbank | Extract):
+                if not fields.pop("audio", None):
+                    raise UsageError(f"{transform!r} needs audio, which is not stored or not among fields=.")
+                config = transform.config if isinstance(transform, Fbank) else None
+                fields["features"] = Field(
+                    "array",
+                    layer="",
+                    frame_shift=config.frame_shift if config else None,
+                    padding=transform.silence,
+                    config=config.to_dict() if config else None,
+                )
+        return fields
 
     def apply(self, draft: Draft, key: int) -> Draft:
         """Arrays stay pending for as long as no transform needs them."""

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import soxr
 import torch
+from corpora import ids_of, make_cuts, noise, number_of, record
 
 import shardio
-from corpora import ids_of, make_cuts, noise, number_of, record
 from shardio import DataLoader, Fbank, ShardDataset
 
 

@@ -7,10 +7,10 @@ from itertools import islice
 
 import pytest
 import torch
+from corpora import ids_of, record
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import shardio
-from corpora import ids_of, record
 from shardio import Cursor, DataLoader, ShardDataset
 
 WORKERS = [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}]

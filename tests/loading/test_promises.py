@@ -11,9 +11,9 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
+from corpora import cuts_of, ids_of, make_cuts, noise, number_of, record
 
 import shardio
-from corpora import cuts_of, ids_of, make_cuts, noise, number_of, record
 from shardio import Cursor, DataLoader, ShardDataset
 from shardio.loading import decoding
 from shardio.plan import shape

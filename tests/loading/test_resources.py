@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-
 from corpora import record
+
 from shardio import DataLoader, ShardDataset
 from shardio.loading.buffers import MAX_LENT
 
