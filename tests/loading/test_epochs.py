@@ -14,7 +14,7 @@ import shardio
 from shardio import Cursor, DataLoader, ShardDataset
 
 WORKERS = [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}]
-pytestmark = pytest.mark.filterwarnings("ignore:Length of IterableDataset")  # torchdata counts on across epochs
+pytestmark = pytest.mark.filterwarnings("ignore:Length of IterableDataset")  # torchdata keeps counting
 
 
 @pytest.fixture(scope="module")
