@@ -14,6 +14,7 @@ from shardio.sources.rows import roles_of
 
 HEADER_WITHIN = 50
 """The lines in which a header is looked for, under any title."""
+MAX_HEADER = 100_000
 MAX_CELL = 1 << 24
 
 _DELIMITERS = "\t,;|"
@@ -37,14 +38,16 @@ class Layout(NamedTuple):
 
 def layout_of(where: str, chosen: dict[str, str]) -> Layout:
     layout = header_of(where, chosen)
-    if layout.delimiter == "\t" and not layout.quoted and "client_id" not in layout.columns:
+    if not layout.quoted and "client_id" not in layout.columns:
         return layout._replace(quoted=_written_with_quoting(where, layout))
     return layout
 
 
 def header_of(where: str, chosen: dict[str, str]) -> Layout:
     head = [
-        (n, line.rstrip("\r\n")) for n, line in itertools.islice(lines(where), HEADER_WITHIN) if line.strip()
+        (n, line.rstrip("\r\n").replace("\r", " ")[:MAX_HEADER])
+        for n, line in itertools.islice(lines(where), HEADER_WITHIN)
+        if line.strip()
     ]
     if not head:
         raise InputError(f"{where} holds no cuts.")
@@ -79,9 +82,15 @@ def _headless(where: str, head: list[tuple[int, str]]) -> Layout:
     if len(rest) == 2 and rest[0].strip().isdigit() != rest[1].strip().isdigit() and is_audio(first):
         raise InputError(f"{where}:{number}: is the second cell a speaker or a text? Add a header line.")
     if len(rest) in (1, 2):
-        return Layout("|", ["audio", "text", "normalized_text"][: 1 + max(1, len(rest))], 0)
+        return Layout(
+            "|",
+            ["audio", "text", "normalized_text"][: 1 + len(rest)],
+            0,
+            all(cell.startswith(" ") for cell in rest),
+            first.startswith('"'),
+        )
     for delimiter in "\t,;":
-        cells = next(csv.reader([line[:1000].replace("\r", " ")], delimiter=delimiter))
+        cells = next(csv.reader([line], delimiter=delimiter))
         if len(cells) <= 2 and is_audio(cells[0].strip()):
             return Layout(delimiter, ["audio", "text"][: len(cells)], 0, quoted=delimiter != "\t")
     raise InputError(
@@ -123,7 +132,7 @@ def _bare(body: Iterator[tuple[int, str]], layout: Layout) -> Iterator[tuple[int
 
 
 def _written_with_quoting(where: str, layout: Layout) -> bool:
-    """Whether a TSV's quotes are a spreadsheet's or a CSV library's. Only the whole file tells."""
+    """Whether the quotes of a tab or `|` table are a CSV writer's. Only the whole file tells."""
     width, ragged, bare, doubled = len(layout.columns), False, False, False
     commas = {True: 0, False: 0}
     for _, cells in rows_of(where, layout):

@@ -69,11 +69,8 @@ def _naming(pointer: Pointer) -> Iterator[None]:
         with reading(name):
             yield
     except CodecError as error:
-        if name in str(error):
-            raise
-        raise CodecError(
-            f"{name}{f' at byte {pointer.offset}' if pointer.offset else ''}: {error}"
-        ) from error
+        place = f" at byte {pointer.offset}" if pointer.offset else ""
+        raise CodecError(f"{name}{place}: {error}") from error
 
 
 def _bytes(pointer: Pointer) -> bytes:
@@ -86,8 +83,9 @@ def _bytes(pointer: Pointer) -> bytes:
             if member is None:
                 raise InputError(f"{pointer.where} has no member at byte {pointer.offset}.")
             return member.data or b""
-        size = kaldi_ark.wav_size(file, pointer.offset) if pointer.kind == "kaldi" else pointer.size
-        data = file.read() if size is None else read_exactly(file, pointer.offset, size)
+        if pointer.kind == "kaldi":
+            return kaldi_ark.read_audio(file, pointer.offset)
+        data = file.read() if pointer.size is None else read_exactly(file, pointer.offset, pointer.size)
     if pointer.kind == "stored" and str(checksum(data)) != pointer.key:
         raise CodecError("the checksum does not match")
     return data

@@ -148,7 +148,10 @@ def lines(where: str) -> Iterator[tuple[int, str]]:
                 text = line.decode().removeprefix("\ufeff")
             except UnicodeDecodeError as error:
                 raise InputError(f"{where}:{number}: this is not UTF-8 text. Save it as UTF-8.") from error
-            yield number, text
+            if number == 1 and not text.endswith("\n"):  # the whole file, perhaps as an old Mac ends lines
+                yield from enumerate(io.StringIO(text, newline=None), 1)
+            else:
+                yield number, text
 
 
 @contextlib.contextmanager

@@ -141,8 +141,8 @@ class _Directory:
                 raise BadCut(f"{self._files[name]}:{number} names no speaker")
             if name in _OWN:
                 setattr(entry, _OWN[name], value)
-            elif name in self._types and value:
-                entry.custom[name[4:]] = self._types[name].convert(value)
+            elif name in self._types and (field := self._types[name].convert(value)) is not None:
+                entry.custom[name[4:]] = field
         return recording, entry
 
     def _recording(self, found: Found) -> Entry:

@@ -1,4 +1,4 @@
-"""Matrices and WAVs in Kaldi's archives."""
+"""Matrices and audio in Kaldi's archives."""
 
 from __future__ import annotations
 
@@ -37,11 +37,15 @@ def matrix_pointer(text: str, origin: str, locate: Callable[[str], str], options
     return Pointer("kaldi", locate(path), offset or 0, key=span)
 
 
-def wav_size(file: BinaryIO, offset: int) -> int:
-    magic, size = struct.unpack("<4sI", read_exactly(file, offset, 8))
-    if magic != b"RIFF":
-        raise CodecError(f"no WAV starts at byte {offset}")
-    return int(size) + 8
+def read_audio(file: BinaryIO, offset: int) -> bytes:
+    """A WAV as Kaldi archives it, or a file of any format as ESPnet does: after `AUDIO` and its size."""
+    head = read_exactly(file, offset, 8)
+    if head.startswith(b"RIFF"):
+        return read_exactly(file, offset, 8 + int.from_bytes(head[4:], "little"))
+    if not head.startswith(b"AUDIO"):
+        raise CodecError("no audio starts there")
+    size = int.from_bytes(read_exactly(file, offset + 6, head[5]), "little")
+    return read_exactly(file, offset + 6 + head[5], size)
 
 
 def read_matrix(file: BinaryIO, offset: int, span: str = "", rows: slice = slice(None)) -> np.ndarray:

@@ -15,6 +15,7 @@ from shardio.errors import InputError
 from shardio.sources.entry import ArrayEntry, BadCut, Entry, Pointer, Rejected, SourceOptions
 from shardio.sources.lhotse_storage import Storage, is_array, is_recording
 from shardio.sources.supervisions import NOTHING_TO_TRIM, alone, earlier, supervised
+from shardio.sources.values import seconds
 
 Manifest = dict[str, Any]
 
@@ -53,7 +54,7 @@ class LhotseCuts:
             entry.start, entry.whole = shift, only is None
             self._composed(entry, cut)
         else:
-            entry.start = round(cut["start"] + shift, 8)
+            entry.start = round((seconds("start", cut["start"]) or 0.0) + shift, 8)
             self._plain(entry, cut, only.channel if only else cut.get("channel"))
         if not entry.start > -SAME_LENGTH or not 0 < _duration_of(entry) < math.inf:
             raise BadCut(f"it starts at {entry.start} s and lasts {entry.duration} s")
@@ -169,7 +170,7 @@ def _parts(cut: Manifest, offset: float = 0.0) -> Iterator[tuple[float, Manifest
 
 def _duration(cut: Manifest) -> float:
     if "tracks" not in cut:
-        return cut["duration"] + 0.0
+        return seconds("duration", cut["duration"]) or 0.0
     return round(max(offset + part["duration"] for offset, part in _parts(cut)), 8)
 
 
@@ -218,7 +219,7 @@ def _features(features: Manifest, pointer: Pointer, start: float, duration: floa
     hop, start = round(shift * rate), start - features["start"]
     if start < -SAME_LENGTH or start + duration > features["duration"] + OVERSHOOT:
         raise BadCut(f"its features cover only {features['duration']} s from {features['start']} s on")
-    first, count = ((round(seconds * rate) + hop // 2) // hop for seconds in (max(start, 0), duration))
+    first, count = ((round(time * rate) + hop // 2) // hop for time in (max(start, 0), duration))
     config = {"type": features["type"]} if "storage_type" in features else None
     return ArrayEntry(pointer, first, first + count, shift, config, fill=True)
 
@@ -229,6 +230,6 @@ def _array(array: Manifest, pointer: Pointer, start: float, duration: float) -> 
     shift, start = array["frame_shift"], start - array["start"]
     if start < -SAME_LENGTH:
         raise BadCut(f"one of its arrays begins {-start} s after the cut does")
-    first, count = (int(round(seconds / shift, 8) + 0.5) for seconds in (max(start, 0), duration))
+    first, count = (int(round(time / shift, 8) + 0.5) for time in (max(start, 0), duration))
     axis = array["temporal_dim"] % len(array["array"]["shape"])
     return ArrayEntry(pointer, first, first + count, shift, axis=axis)

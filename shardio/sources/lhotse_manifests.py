@@ -19,7 +19,11 @@ Item = tuple[str, str, Manifest]
 
 def role_of(manifest: dict[str, Any]) -> str | None:
     """What a Lhotse manifest describes; None for any other object."""
-    if "tracks" in manifest or str(manifest.get("type")).endswith("Cut"):
+    if (
+        "tracks" in manifest
+        or {"supervisions", "channel"} <= manifest.keys()
+        or str(manifest.get("type")).endswith("Cut")
+    ):
         return "cuts"
     if "sources" in manifest and "sampling_rate" in manifest:
         return "recordings"

@@ -93,6 +93,8 @@ def row_entry(
     entry = Entry(name, origin, start=start or 0.0, duration=duration or None)
     entry.whole = start is None and end is None and not (shared and duration)
     if end is not None:
+        if start is None and "start" in roles:
+            raise BadCut(f"it has an end, but its {roles['start']} is empty")
         entry.duration = None if end == -1 else round(end - entry.start, 8)
     if entry.start < 0 or (entry.duration is not None and entry.duration <= 0):
         raise BadCut(f"it starts at {entry.start} s and lasts {entry.duration} s")

@@ -44,7 +44,7 @@ class _Table:
                     if not path:
                         raise BadCut(f"its {self._audio} is empty")
                     for name, kind in self._types.items():
-                        row[name] = kind.convert(row[name]) if row.get(name) else None
+                        row[name] = kind.convert(row[name])
                     entry = row_entry(
                         row, roles, origin, names(path), names.is_shared(path), layout.decimal_comma
                     )

@@ -52,10 +52,11 @@ def test_tables_are_joined_by_id(data, export):
         lambda data: data.replace(b"\n", b"\r\n"),
         lambda data: b"\xef\xbb\xbf" + data,
         lambda data: b"\n" + data.replace(b"\n", b" \n\n").rstrip(b"\n"),
+        lambda data: data.replace(b"\n", b"\r"),
         gzip.compress,
         lambda data: zstandard.compress(data[:9]) + zstandard.compress(data[9:]),
     ],
-    ids=["crlf", "bom", "blank-lines", "gzip", "zstandard"],
+    ids=["crlf", "bom", "blank-lines", "cr", "gzip", "zstandard"],
 )
 def test_tables_as_people_save_them(data, export, save):
     folder, _ = data
@@ -289,3 +290,16 @@ def test_some_rows_of_a_long_matrix_are_read_alone(tmp_path):
         file.write(np.ones(80, "<f4").tobytes())
     part = fetch.load_array(ArrayEntry(Pointer("kaldi", file.name), rows - 2, rows))
     assert part.sum(axis=1).tolist() == [0, 80]
+
+
+def test_flac_in_an_archive_as_espnet_writes_it(tmp_path, export):
+    kaldiio = pytest.importorskip("kaldiio")
+    audio = {name: clip(tmp_path / "a.wav", seed=ord(name)) for name in "ab"}
+    with kaldiio.WriteHelper(
+        f"ark,scp:{tmp_path}/a.ark,{tmp_path}/wav.scp", write_function="soundfile_flac"
+    ) as out:
+        for name, samples in audio.items():
+            out(name, (RATE, (samples * 32768).astype(np.int16)))
+    for name, cut in export(tmp_path).items():
+        same(cut.audio, audio.pop(name))
+    assert not audio

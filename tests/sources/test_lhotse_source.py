@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import pickle
@@ -7,7 +8,7 @@ import tarfile
 
 import numpy as np
 import pytest
-from exported import RATE, clip, jsonl, same
+from exported import RATE, clip, jsonl, same, write
 
 from shardio import InputError
 from shardio.sources import CommandRefused, fetch, lhotse_cuts, read_sources
@@ -141,7 +142,11 @@ def test_strays_and_broken_lines_are_listed(tmp_path, export):
     recordings = jsonl(tmp_path / "r.jsonl", [good["recording"], {**good["recording"], "id": "idle"}])
     stray = {**good["supervisions"][0], "id": "stray", "recording_id": "x"}
     supervisions = jsonl(tmp_path / "s.jsonl", [good["supervisions"][1], stray])
-    broken = [{"id": "bare", "type": "MonoCut"}, {**good, "id": "odd", "start": "0"}, {**good, "channel": 4}]
+    broken = [
+        {"id": "bare", "type": "MonoCut"},
+        {**good, "id": "odd", "start": "soon"},
+        {**good, "channel": 4},
+    ]
     cuts = jsonl(tmp_path / "c.jsonl", broken)
     cuts.write_text(cuts.read_text() + '{"id": "half')
     ours = export([recordings, supervisions, cuts], on_error="skip")
@@ -320,3 +325,33 @@ def test_a_pickle_never_runs(tmp_path, export):
     with pytest.raises(InputError, match="mkdir"):
         export(tmp_path / "cuts.tar")
     assert not (tmp_path / "ran").exists()
+
+
+def test_what_lhotse_imports_from_kaldi(tmp_path, export, run):
+    pytest.importorskip("kaldi_native_io")
+    clip(tmp_path / "a.flac", 2)
+    data = write(
+        tmp_path / "data", wav_scp=f"a flac -cds {tmp_path}/a.flac |\n", text="a hi\n", utt2spk="a s\n"
+    )
+    run(
+        "compute-fbank-feats",
+        "--snip-edges=false",
+        f"scp:{data}/wav.scp",
+        f"ark,scp:{data}/f.ark,{data}/feats.scp",
+    )
+    cuts = list(CutSet.from_manifests(*lhotse.kaldi.load_kaldi_data_dir(data, RATE, frame_shift=0.01)))
+    assert cuts[0].has_features
+    check(export(saved(tmp_path, cuts)), cuts)
+
+
+def test_cuts_that_point_into_shar_tars(shar, export):
+    from lhotse.indexing import create_shar_index
+    from lhotse.shar.readers.indexed import LazyIndexedSharIterator
+
+    for packed in shar.glob("*.jsonl.gz"):
+        packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
+        packed.unlink()
+    create_shar_index(shar)
+    cuts = list(LazyIndexedSharIterator(in_dir=shar, lazy=True))
+    assert cuts[0].recording.sources[0].type == "shar_ptr"
+    check_fields(export(cuts), cuts)

@@ -284,3 +284,12 @@ def test_a_corpus_over_http_keeps_its_secrets(tmp_path, export):
     same(cut.audio, audio)
     assert len(cuts.rejected) == 2 and "t.tsv:4: " in cuts.rejected["short"]
     assert "SECRET" not in f"{name} {cuts.rejected} {error.value}"
+
+
+def test_a_column_is_numeric_only_if_all_of_it_is(tmp_path, export):
+    clip(tmp_path / "a.wav")
+    table = "id,path,snr,room,code,region,book_id\rx,a.wav,1e-05,007,1e3,NA,5\ry,a.wav,NA,12,2,NA,6\r"
+    assert [cut.custom for cut in export(write(tmp_path, t_csv=table) / "t.csv").values()] == [
+        {"snr": 1e-05, "room": "007", "code": "1e3", "region": "NA", "book_id": "5"},
+        {"room": "12", "code": "2", "region": "NA", "book_id": "6"},
+    ]
