@@ -5,6 +5,7 @@ The entries lie in one flat file, which workers read for themselves. SQLite sort
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import re
@@ -86,6 +87,7 @@ class Catalog:
         self.lossy_seconds = 0.0
         self.fields: dict[str, int] = {}
         """How many entries bring audio, and how many each array."""
+        self._stat = functools.lru_cache(1024)(_stat)
         self._db = spill.connect(folder)
         self._db.execute(
             "CREATE TABLE cuts (position INTEGER PRIMARY KEY, id TEXT, recording, draw, cost, offset, size)"
@@ -188,6 +190,10 @@ class Catalog:
                 pointer = entry.recording or next((array.pointer for array in entry.arrays.values()), None)
                 recording = checksum(_encode(pointer or self.count)) >> 1
                 file_size = self._note_file(pointer)
+            for array in entry.arrays.values():
+                self._note_file(array.pointer)
+            for other in entry.recordings.values():
+                self._note_file(other.recording)
             for name in ["audio", *entry.arrays] if entry.recording else entry.arrays:
                 self.fields[name] = self.fields.get(name, 0) + 1
             cost = CUT_COST + _seconds(entry, file_size)
@@ -204,16 +210,14 @@ class Catalog:
             self.lossy_seconds += seconds
 
     def _note_file(self, pointer: Pointer | None) -> int | None:
-        """The size of what a pointer holds, where that is cheap to learn."""
+        """Count a file into the input's checksum. Returns the size of what the pointer holds, if known."""
         if pointer is None:
             return None
         if pointer.data is not None:
             return len(pointer.data)
-        try:
-            status = os.stat(pointer.where)
-        except (OSError, ValueError):  # a command, or a missing file that its task will report
+        if (status := self._stat(pointer.where)) is None:
             return None
-        self.input.update(b"%d %d" % (status.st_size, status.st_mtime))
+        self.input.update(b"%d %d" % (status.st_size, status.st_mtime_ns))
         return pointer.size or (None if pointer.offset else status.st_size)
 
     def _repeat(self, file: BinaryIO, position: int, other: int) -> Rejected:
@@ -224,6 +228,13 @@ class Catalog:
         if other_id == entry.id:
             return Rejected(entry.id, entry.origin, f"its id is repeated: it is already {where}")
         return Rejected(entry.id, entry.origin, f"its pieces could repeat the id {other_id!r} {where}")
+
+
+def _stat(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except (OSError, ValueError):  # a command, or a missing file that its task will report
+        return None
 
 
 def _seconds(entry: Entry, file_size: int | None) -> float:

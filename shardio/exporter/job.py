@@ -21,6 +21,7 @@ from shardio.exporter.staging import Form
 from shardio.exporter.tally import Tally
 from shardio.store.checksum import hex_checksum
 from shardio.store.folder import STATE, Folder, LocalFolder
+from shardio.store.label import Label
 from shardio.store.lock import locked
 from shardio.store.manifest import Manifest, Shard
 
@@ -72,6 +73,8 @@ class Finished(Claim, kw_only=True):
     size: int
     rejected_size: int
     """The length of rejected.jsonl after this export."""
+    markers: list[str] = []
+    """Tars without cuts, each standing for a part that had none."""
 
 
 class Checkpoint(Struct):
@@ -107,11 +110,14 @@ class Job:
     def state_file(self, name: str) -> str:
         return f"{STATE}/{self.name}/{name}"
 
-    def shard_name(self, number: int) -> str:
+    def label(self, part: int) -> Label:
+        return Label(export=self.claim.export, after=self.claim.after, part=part, parts=self.settings.parts)
+
+    def shard_name(self, part: int, number: int) -> str:
         """What follows the layer in the names of a shard's files."""
         series = f"-v{self.claim.series}" * (self.claim.series > 1)
-        part = f"-p{self.part:0{len(str(self.settings.parts - 1))}d}" * (self.settings.parts > 1)
-        return f"{series}{part}-{self.claim.first + number:06d}"
+        place = f"-p{part:0{len(str(self.settings.parts - 1))}d}" * (self.settings.parts > 1)
+        return f"{series}{place}-{self.claim.first + number:06d}"
 
     def load(self, part: int) -> Checkpoint | None:
         data = self.folder.read(self.state_file(f"checkpoint-{part}"))

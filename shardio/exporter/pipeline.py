@@ -23,7 +23,6 @@ from shardio.exporter.stage import stage
 from shardio.exporter.staging import ROW, Footer, Form, read_cuts, staged_path
 from shardio.exporter.workers import Workers
 from shardio.sources.entry import Rejected
-from shardio.store.label import Label
 from shardio.store.manifest import Shard
 
 # A group is full with this many shards' worth from this many tasks, or else with this many cuts.
@@ -114,12 +113,11 @@ class Pipeline:
     def _pack(self, group: list[np.ndarray]) -> None:
         """Start writing the shards that the carry and this group fill, and carry the rest on."""
         self._settle()
-        job, state, claim = self._job, self._state, self._job.claim
+        job, state = self._job, self._state
+        job.check_claim()
         rows, ready = self._arrange(np.concatenate([self._carry[:0], *group]))
-        base = Label(export=claim.export, after=claim.after, part=job.part, parts=self._settings.parts)
-        labels = labels_of(
-            base, {name: f.field for name, f in state.forms.items() if f.field.kind != "value"}
-        )
+        fields = {name: form.field for name, form in state.forms.items() if form.field.kind != "value"}
+        labels = labels_of(job.label(job.part), fields)
         fixed = overhead(labels)
         ends = shard_ends(rows["room"][:ready], fixed, self._settings) if ready else []
         shards: list[Future[Shard]] = []
@@ -128,7 +126,7 @@ class Pipeline:
             number, size = len(state.shards) + len(shards), fixed + int(rows["room"][start:end].sum())
             place = {"shard": number, "cuts": end - start, "size": size, "last": state.done and end == ready}
             own = [msgspec.structs.replace(label, **place) for label in labels]
-            names = job.shard_name(number), job.state_file(f"shard-{job.part}-{number}")
+            names = job.shard_name(job.part, number), job.state_file(f"shard-{job.part}-{number}")
             shards.append(self._workers.submit(pack, job.folder, job.staging, rows[start:end], own, *names))
             start = end
         self._carry = rows[start:].copy()

@@ -15,9 +15,10 @@ from shardio.exporter.rejects import REJECTED
 from shardio.exporter.staging import Form
 from shardio.exporter.tally import Tally
 from shardio.exporter.workers import Workers
+from shardio.store import tar
 from shardio.store.columns import Chunk, chunk_of, write_columns
 from shardio.store.folder import Folder
-from shardio.store.manifest import Column, Manifest
+from shardio.store.manifest import BASE_LAYER, Column, Manifest
 from shardio.store.store import Store
 
 CHUNK_CUTS = 10_000
@@ -41,10 +42,12 @@ def publish(job: Job, parts: list[Checkpoint], old: Manifest | None, workers: Wo
         fields=list(fields),
         shards=len(shards),
         size=sum(shard.size for shard in shards),
+        markers=[_write_marker(job, number) for number, part in enumerate(parts) if not part.shards],
         rejected_size=_write_rejected(folder, earlier if base else 0, rejected),
     )
     if old and not base:
         obsolete = [file.path for file in old.files() if not file.external]
+        obsolete += [name for export in exports_of(old) for name in export.markers]
         obsolete += filter(_COLUMN_FILE.fullmatch, folder.sizes("columns"))
         obsolete += [REJECTED] if earlier and not rejected else []
         folder.write(job.state_file("obsolete"), msgspec.json.encode(obsolete))
@@ -65,8 +68,8 @@ def build_columns(folder: Folder, manifest: Manifest, workers: Workers) -> dict[
             yield from some
 
     columns = write_columns(chunks(), folder.drafts)
-    for file in (column.file for column in columns.values() if column.file):
-        folder.put(folder.drafts / file.path, file.path)
+    for path in {column.file.path for column in columns.values() if column.file}:
+        folder.put(folder.drafts / path, path)
     return columns
 
 
@@ -96,6 +99,14 @@ def _merge(parts: list[Checkpoint]) -> tuple[Tally, dict[str, Form]]:
                     f"The field {name!r} of part {number} differs from other parts': {difference}."
                 )
     return tally, forms
+
+
+def _write_marker(job: Job, part: int) -> str:
+    """Without this, a rebuild of the index could not tell an empty part from one whose tars were lost."""
+    name = f"{BASE_LAYER}{job.shard_name(part, 0)}.tar"
+    label = msgspec.structs.replace(job.label(part), last=True, layers=[BASE_LAYER])
+    job.folder.write(name, label.encode() + tar.END)
+    return name
 
 
 def _write_rejected(folder: Folder, keep: int, names: list[str]) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from shardio.errors import InputError
+from shardio.errors import InputError, StorageError
 from shardio.exporter.settings import Settings
 from shardio.sources.entry import Rejected
 from shardio.store.folder import Folder
@@ -16,11 +16,11 @@ REJECTED = "rejected.jsonl"
 _EXHAUSTED = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
-def exhaustion(error: BaseException | None) -> OSError | None:
-    """The lack of room, memory or descriptors behind an error. That is no fault of a cut."""
-    if error is None or (isinstance(error, OSError) and error.errno in _EXHAUSTED):
+def machine_fault(error: BaseException | None) -> BaseException | None:
+    """Any lack of room, memory, descriptors or a server behind an error. That is no fault of a cut."""
+    if error is None or isinstance(error, StorageError) or getattr(error, "errno", None) in _EXHAUSTED:
         return error
-    return exhaustion(error.__cause__)
+    return machine_fault(error.__cause__)
 
 
 def stop_unless_skipping(cut: Rejected, settings: Settings) -> None:

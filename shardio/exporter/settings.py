@@ -14,9 +14,9 @@ from shardio.errors import UsageError
 from shardio.features.config import FbankConfig, feature_config
 from shardio.sources.entry import SourceOptions
 from shardio.store.record import MAX_RATE
+from shardio.store.sizes import parse_size
 
 DEFAULT_SHARD_SIZE = 256_000_000
-_SIZE = re.compile(r"(\d+\.?\d*) *(?:([kmgt])(i?))?b?")
 _CONTENT = (
     "shard_size cuts_per_shard audio sample_rate channel features fbank feature_step shuffle seed split_every"
 )
@@ -42,7 +42,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     fbank: FbankConfig | None = None
     feature_step: Annotated[float, Meta(ge=0, le=1e6)] | None = None
     shuffle: bool = True
-    seed: Annotated[int, Meta(ge=0)] = 0
+    seed: Annotated[int, Meta(ge=0, le=(1 << 63) - 1)] = 0
     split_every: Annotated[float, Meta(ge=0.01, le=1e9)] | None = None
 
     on_error: Literal["fail", "skip"] = "fail"
@@ -65,7 +65,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             if given.get(one) and given.get(other):
                 raise UsageError(f"Give {flag(one)} or {flag(other)}, not both.")
         if "cuts_per_shard" not in given:
-            given["shard_size"] = _bytes(given.get("shard_size", DEFAULT_SHARD_SIZE))
+            given["shard_size"] = parse_size(given.get("shard_size", DEFAULT_SHARD_SIZE), "--shard-size")
         if given.get("features", "auto") not in ("auto", "none"):
             given |= {"features": "compute", "fbank": feature_config(given["features"]).to_dict()}
         if "part" in given:
@@ -106,14 +106,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _bytes(size: Any) -> int:
-    match = _SIZE.fullmatch(str(size).strip().lower())
-    if not match:
-        raise UsageError(f"--shard-size cannot be {size!r}. Give a size such as 256MB or 1GiB.")
-    number, prefix, binary = match.groups()
-    return round(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
 
 
 def _part(part: Any, shuffle: bool) -> tuple[int, int]:

@@ -19,7 +19,7 @@ from shardio.exporter import split
 from shardio.exporter.catalog import Task, load_task
 from shardio.exporter.members import CutBuilder
 from shardio.exporter.recording import Recording, check_overhang, extent, read_ahead
-from shardio.exporter.rejects import exhaustion, stop_unless_skipping
+from shardio.exporter.rejects import machine_fault, stop_unless_skipping
 from shardio.exporter.settings import Settings
 from shardio.exporter.staging import Footer, StagedCut, StageWriter, read_footer, staged_path
 from shardio.exporter.tally import Note
@@ -194,7 +194,7 @@ class _Stager:
         raise InputError("it has no audio, no duration and no features to tell its length")
 
     def _fail(self, cut: _Cut, error: Exception) -> None:
-        if cause := exhaustion(error):
+        if cause := machine_fault(error):
             raise cause
         cut.done = True
         pointer, reason = cut.entry.recording, str(error)

@@ -69,8 +69,10 @@ def start_workers(
         elif executor:
             workers = Workers(executor, lambda: jobs)
             stack.callback(workers.cancel)
+        elif jobs > 1 and not multiprocessing.current_process().daemon:  # a daemon may have no children
+            workers = Workers(stack.enter_context(_pool(jobs)), lambda: jobs)
         else:
-            workers = Workers(stack.enter_context(_pool(jobs)), lambda: jobs) if jobs > 1 else Workers()
+            workers = Workers()
         try:
             yield workers
         except BrokenExecutor as error:

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from shardio.errors import DatasetError, ShardioError, UsageError
+from shardio.errors import ShardioError, StorageError, UsageError
 from shardio.store.checksum import hex_checksum, running_checksum
 from shardio.store.files import Access, Location
 from shardio.store.manifest import MANIFEST, File, Manifest
@@ -194,7 +194,7 @@ class UrlFolder(Folder):
         except (FileExistsError, ShardioError):
             raise
         except Exception as error:
-            raise DatasetError(
+            raise StorageError(
                 f"{where} cannot be reached or written ({describe(error)}). "
                 "Check the URL and your credentials, and run the same command again."
             ) from None

@@ -24,6 +24,8 @@ def writing(folder: Folder, part: int | None = None) -> Iterator[None]:
     busy = f"Another shardio command is writing to {folder.name}. Wait for it to end, or stop it."
     name = "run" if part is None else f"run-{part}"
     with contextlib.ExitStack() as stack:
+        if not folder.work.parent.exists():
+            stack.callback(_remove_if_empty, folder.work.parent)
         stack.callback(_remove_if_empty, folder.work)
         stack.enter_context(locked(folder.work / "lock", busy, shared=part is not None))
         stack.enter_context(locked(folder.work / f"{name}.lock", busy))

@@ -17,7 +17,7 @@ def padding(size: int) -> bytes:
     return bytes(-size % BLOCK)
 
 
-def header(name: str, size: int, digest: int, kind: bytes = b"0") -> bytes:
+def header(name: str, size: int, digest: int, kind: bytes = b"0", note: bytes = b"") -> bytes:
     """A member's header. The link name, which tar ignores on a regular file, holds the data's checksum."""
     if size > MAX_MEMBER or len(name) > 100:
         raise CodecError(f"{name} ({size} bytes) is too large for a tar member, or its name too long")
@@ -25,7 +25,7 @@ def header(name: str, size: int, digest: int, kind: bytes = b"0") -> bytes:
         name.encode("ascii").ljust(100, b"\0"),
         size,
     )
-    after = kind + (b"%s%016x" % (CHECKSUM_PREFIX, digest)).ljust(100, b"\0") + b"ustar\x0000"
+    after = kind + (b"%s%016x%s" % (CHECKSUM_PREFIX, digest, note)).ljust(100, b"\0") + b"ustar\x0000"
     total = sum(before) + sum(b" " * 8) + sum(after)
     return (b"%s%06o\0 %s" % (before, total, after)).ljust(BLOCK, b"\0")
 

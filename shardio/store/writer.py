@@ -26,6 +26,7 @@ class LayerWriter:
 
     def __init__(self, folder: Folder, stem: str, label: Label) -> None:
         self._folder, self._stem, self._cuts = folder, stem, label.cuts
+        self._audio = {name for name, field in label.fields.items() if field.kind == "audio"}
         self._draft = folder.draft()
         self._file = self._draft.open("wb", BUFFER)
         self._digest = running_checksum()
@@ -49,7 +50,8 @@ class LayerWriter:
         if field not in self._tables:
             self._tables[field] = np.zeros((self._cuts, 3 + len(shape)), "<u8")
         self._tables[field][row] = (self._size + tar.BLOCK, len(data), digest, *shape)
-        self._write(tar.header(name, len(data), digest))
+        note = b" %d %d %d" % tuple(shape) if field in self._audio else b""  # Opus has no rate of its own
+        self._write(tar.header(name, len(data), digest, note=note))
         self._write(data)
         self._write(tar.padding(len(data)))
 
