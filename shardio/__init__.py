@@ -34,6 +34,7 @@ _HOMES = {
     "UsageError": "errors",
     "Volume": "transforms.volume",
     "export": "exporter",
+    "icefall": "interop.icefall",
     "read_stream": "loading.stream_reader",
 }
 __all__ = list(_HOMES)

@@ -10,8 +10,10 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from shardio.cut import Cut
 from shardio.errors import CursorError, UsageError
+from shardio.loading import lightning
 from shardio.loading.batch import Batch
 from shardio.loading.buffers import Pool, process_pool
+from shardio.loading.callers import refuse_accelerate_wrappers
 from shardio.loading.decoding import Decoder
 from shardio.loading.largest import largest_steps
 from shardio.loading.maker import Maker
@@ -116,6 +118,7 @@ class ShardDataset(IterableDataset[Any]):
     @property
     def ranks(self) -> Ranks:
         """Looked up late, since a dataset is often built before the process group."""
+        refuse_accelerate_wrappers()  # here, since every way of reading asks for the ranks
         if self._given_ranks:
             return self._given_ranks
         return self._parent_ranks if get_worker_info() and self._parent_ranks != (0, 1) else Ranks.found()
@@ -125,6 +128,7 @@ class ShardDataset(IterableDataset[Any]):
 
     def __len__(self) -> int:
         """This rank's steps in a whole epoch, wherever the cursor is."""
+        lightning.refuse_replay(self)
         if self.schedule.repeat:
             raise TypeError("A dataset with repeat=True is endless, so it has no len.")
         return self.schedule.length(self.ranks)
@@ -141,8 +145,14 @@ class ShardDataset(IterableDataset[Any]):
         """Just past the last item delivered."""
         return self.schedule.with_origin(self.tracker.cursor, self.ranks)
 
+    @property
+    def frame_shift(self) -> float | None:
+        """Seconds from frame to frame of the features delivered, if that is known."""
+        return self._output["features"].frame_shift if "features" in self._output else None
+
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch, but never back behind a loaded cursor."""
+        refuse_accelerate_wrappers()
         self.tracker.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:

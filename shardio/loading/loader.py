@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from shardio.cut import Cut
 from shardio.errors import UsageError
+from shardio.loading import lightning
 from shardio.loading.dataset import ShardDataset
 from shardio.loading.position import Start
 from shardio.loading.transport import send_in_slabs
@@ -34,6 +36,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     """
 
     dataset: ShardDataset
+    # With these, Accelerate leaves this loader as it is, and includes it in `save_state` and `load_state`.
+    _is_accelerate_prepared = use_stateful_dataloader = True
 
     def __init__(self, dataset: ShardDataset, batch_size: None = None, **options: Any) -> None:
         if not isinstance(dataset, ShardDataset):
@@ -62,16 +66,27 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self.dataset.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        lightning.before_pass(self.dataset)
         start = self.dataset.tracker.begin()
         if start.cursor:  # plan now, so that forked workers inherit the plan
             self.dataset.schedule.steps_left(start.cursor, self.dataset.ranks)
-        return self._deliver(super().__iter__(), start)
+        try:
+            return self._deliver(super().__iter__(), start)
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            raise UsageError(
+                "There is no shared memory left for the workers' locks, which need some 16 kB a worker. "
+                "Free or enlarge /dev/shm (in Docker, --shm-size), or use num_workers=0."
+            ) from error
 
     def _deliver(self, parcels: Iterator[_Parcel], start: Start) -> Iterator[Any]:
-        tracker = self.dataset.tracker
+        tracker, after = self.dataset.tracker, start.cursor or Cursor()
+        is_held = lightning.is_prefetching()  # then a batch counts only once the next is asked for
         for parcel in parcels:
             while parcel.items:
-                tracker.advance(start, parcel.cursors.pop())
+                before, after = after, parcel.cursors.pop()
+                tracker.advance(start, before if is_held else after)
                 yield parcel.items.pop()
         tracker.end(start)
 
