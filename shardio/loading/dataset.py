@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import gc
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -188,6 +191,7 @@ class ShardDataset(IterableDataset[Any]):
         if info is None:
             self.tracker.delivered, self.tracker.position.untracked = start.cursor, False
             return self._pass(start, Turns())
+        _freeze_inherited_objects(os.getpid())
         bundle = self.bundle or 1
         turns = Turns(info.id, info.num_workers, info.id * bundle, bundle)
         if self._worker_resumes and self._worker_state:
@@ -239,3 +243,9 @@ class ShardDataset(IterableDataset[Any]):
         self.tracker.position.mark(
             self.tracker.position.start(), info.id, info.num_workers, cursor.epoch + is_over
         )
+
+
+@functools.cache
+def _freeze_inherited_objects(pid: int) -> None:
+    """Once in each worker. Else its garbage collector walks, and so copies, all of the parent's objects."""
+    gc.freeze()
