@@ -11,6 +11,7 @@ COMMANDS = [
     "cat",
     "demo",
     "export",
+    "info",
 ]
 
 

@@ -35,6 +35,7 @@ _HOMES = {
     "Volume": "transforms.volume",
     "export": "exporter",
     "icefall": "interop.icefall",
+    "open": "views.cuts",
     "read_stream": "loading.stream_reader",
 }
 __all__ = list(_HOMES)

@@ -1,0 +1,35 @@
+"""Figures and users' text, as people read them."""
+
+import json
+import re
+
+import msgspec
+
+# Controls, line separators and changes of direction. Joiners and wide spaces are part of many scripts.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def one_line(text: str) -> str:
+    """Text that can neither break its line nor command a terminal. The escapes are JSON's."""
+    return _UNPRINTABLE.sub(lambda match: json.dumps(match[0])[1:-1], text)
+
+
+def json_text(value: object, indent: int = -1) -> str:
+    """JSON that is safe to print, by default on one line."""
+    lines = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode().split("\n")
+    return "\n".join(map(one_line, lines))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def size_in_words(size: float) -> str:
+    power = min((len(str(int(size))) - 1) // 3, 4)
+    return f"{size / 1000**power:.1f} {' kMGT'[power].strip()}B"
+
+
+def hours_in_words(hours: float) -> str:
+    if hours >= 1:
+        return f"{hours:,.2f} hours"
+    return f"{hours * 60:.1f} minutes" if hours * 60 >= 1 else f"{hours * 3600:.1f} seconds"
