@@ -31,6 +31,17 @@ from shardio.store.store import Store
 
 SMALL = 20
 PIPE_RECORDINGS, PIPE_MINUTES, PIPE_SEGMENT = 30, 2, 4.0
+MENDED_LHOTSE = """
+import lhotse
+from lhotse.bin.lhotse import cli
+
+lhotse.AudioSource.format = "wav"
+lhotse.set_caching_enabled(True)
+if __name__ == "__main__":
+    cli()
+"""
+"""Lhotse 2.0.0a7's Shar export fails when it asks a command for its format. Its cache, which it advises but
+its command cannot turn on, spares it running the pipe for each segment."""
 SOURCES = {
     "Kaldi": "kaldi",
     "Lhotse": "cuts.jsonl.gz",
@@ -73,20 +84,19 @@ def pipes(settings: Settings) -> None:
         parts = ["-r", work / "recordings.jsonl.gz", "-s", work / "supervisions.jsonl.gz"]
         whole, trimmed = work / "whole.jsonl.gz", work / "trimmed.jsonl.gz"
         shar = ["--audio", "flac", "--shard-size", cuts // PEER_SHARDS, "-j", WORKERS]
+        (work / "mended.py").write_text(MENDED_LHOTSE)
         steps = [
             command("lhotse", "kaldi", "import", data, RATE, work, "-j", WORKERS),
             command("lhotse", "cut", "simple", *parts, whole),
             command("lhotse", "cut", "trim-to-supervisions", "--discard-overlapping", whole, trimmed),
-            command("lhotse", "shar", "export", trimmed, work / "shar", *shar),
+            command("python", work / "mended.py", "shar", "export", trimmed, work / "shar", *shar),
         ]
         if sum(len(_cuts(path)) for path in work.glob("shar/cuts.*")) != cuts:
             raise BenchmarkError("Lhotse did not export every segment.")
     theirs = {key: sum(step[key] for step in steps) for key in ("wall", "cpu")}
     print(f"{cuts} segments of {PIPE_RECORDINGS} recordings of {PIPE_MINUTES} minutes, through `flac` pipes")
     print(f"shardio {_time(ours)}; Lhotse {_time(theirs)}, of which the Shar export {_time(steps[-1])}")
-    print(
-        f"{theirs['wall'] / ours['wall']:.1f}x by the clock, {theirs['cpu'] / ours['cpu']:.1f}x by CPU; goal 3x"
-    )
+    print(", ".join(f"{theirs[key] / ours[key]:.1f}x in {key} time" for key in theirs) + "; the goal is 3x")
 
 
 def memory(settings: Settings) -> None:

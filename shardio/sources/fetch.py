@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from typing import BinaryIO
 
 import numpy as np
 
@@ -30,10 +31,10 @@ def open_recording(pointer: Pointer, rate_hint: int | None = None) -> AudioReade
             samples, rate = _render(pointer)
             return AudioReader.of(Audio.of(np.ascontiguousarray(samples.T), rate))
         if pointer.kind == "command":
-            return AudioReader(commands.run(pointer.where), rate_hint)
+            return _FileReader(commands.run(pointer.where), rate_hint)
         if pointer.kind == "file" and pointer.size is None:  # perhaps hours long: leave it to be streamed
             if is_url(pointer.where):
-                return AudioReader(open_file(pointer.where), rate_hint)
+                return _FileReader(open_file(pointer.where), rate_hint)
             os.stat(pointer.where)
             return AudioReader(pointer.where, rate_hint)
         return AudioReader(_bytes(pointer), rate_hint)
@@ -60,6 +61,22 @@ def load_array(entry: ArrayEntry) -> np.ndarray:
     if entry.fill and len(array) and len(array) + 1 == (entry.stop or 0) - entry.start:
         array = np.concatenate([array, array[-1:]])
     return np.require(array, requirements=["C", "W"])
+
+
+class _FileReader(AudioReader):
+    """Closes the file that was opened for it."""
+
+    def __init__(self, file: BinaryIO, rate_hint: int | None) -> None:
+        self._file = file
+        try:
+            super().__init__(file, rate_hint)
+        except BaseException:
+            file.close()
+            raise
+
+    def close(self) -> None:
+        with self._file:
+            super().close()
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import contextlib
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from shardio.errors import InputError
 from shardio.sources import nemo, tables
@@ -24,27 +24,44 @@ LISTS = ("text", "transcripts.txt")
 """Lines of a clip's name and its text, as are LibriSpeech's `*.trans.txt`."""
 
 _TIMIT = re.compile(r"0 [0-9]+ ")
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
+Line = tuple[str, str]
 Clip = tuple[str, str, str]
 """The role `clip`, its path and the transcript file beside it; or `line`, its origin and its text."""
 
 
 def read(sources: Sequence[str], context: Context) -> Iterator[Entry | Rejected]:
-    for where in sources:
-        with Groups(context.scratch, Clip) as clips:
-            has_lists = False
-            for folder, names in folders(where) if is_folder(where) else [_single(where)]:
-                if metadata := next((name for name in names if plain_name(name).lower() in METADATA), None):
-                    yield from _listed(folder, metadata, context)
-                    names.clear()
-                    continue
-                clips.extend(_clips(folder, names))
-                for name in names:
-                    if name.endswith(".trans.txt") or (name in LISTS and not is_folder(f"{folder}/{name}")):
-                        has_lists = True
-                        path = os.path.join(folder, name)
-                        clips.extend((key, ("line", f"{path}:{n}", text)) for key, n, text in table(path))
-            yield from _joined(where, clips, has_lists, context)
+    """Files that are named one by one make one corpus, as the files of a folder do."""
+    files = [where for where in sources if not is_folder(where)]
+    if files:
+        yield from _corpus("the files named", map(_single, files), context)
+    for where in filter(is_folder, sources):
+        yield from _corpus(where, folders(where), context)
+
+
+def _corpus(
+    where: str, listings: Iterable[tuple[str, list[str]]], context: Context
+) -> Iterator[Entry | Rejected]:
+    with Groups(context.scratch, Clip) as clips:
+        has_lists = False
+        for folder, names in listings:
+            described = (name for name in names if name.lower().startswith("metadata."))
+            if metadata := next((name for name in described if plain_name(name).lower() in METADATA), None):
+                yield from _listed(folder, metadata, context)
+                names.clear()
+                continue
+            for name in [name for name in names if _NOT_UTF8.search(name)]:
+                names.remove(name)
+                shown = os.fsencode(os.path.join(folder, name)).decode(errors="backslashreplace")
+                yield Rejected(shown, shown, "its name is not UTF-8")
+            clips.extend(_clips(folder, names))
+            for name in names:
+                if name.endswith(".trans.txt") or (name in LISTS and not is_folder(f"{folder}/{name}")):
+                    has_lists = True
+                    path = os.path.join(folder, name)
+                    clips.extend((key, ("line", f"{path}:{n}", text)) for key, n, text in table(path))
+        yield from _joined(where, clips, has_lists, context)
 
 
 def _single(where: str) -> tuple[str, list[str]]:
@@ -76,19 +93,19 @@ def _clips(folder: str, names: list[str]) -> Iterator[tuple[str, Clip]]:
 
 
 def _joined(where: str, clips: Groups, has_lists: bool, context: Context) -> Iterator[Entry | Rejected]:
-    paths = (path for _, group in clips for role, path, _ in group if role == "clip")
-    counts = {True: 0, False: 0}
+    paths = (path for _, group in clips.streams() for role, path, _ in group if role == "clip")
+    untranscribed = {True: 0, False: 0}
     with contextlib.closing(Names(paths, context)) as names:
         for key, group in clips:
-            files = [(path, beside) for role, path, beside in group if role == "clip"]
-            listed = [(origin, text) for role, origin, text in group if role == "line"]
-            if not files:
-                yield Rejected(key, listed[0][0], f"no audio file under {where} has this name")
-            for path, beside in files:
+            listed: dict[str, list[Line]] = {}
+            for origin, text in [(origin, text) for role, origin, text in group if role == "line"]:
+                listed.setdefault(os.path.dirname(origin), []).append((origin, text))
+            unused = set(listed)
+            for path, beside in [(path, beside) for role, path, beside in group if role == "clip"]:
                 entry = Entry(names(path), path, Pointer("file", absolute(path)), whole=True)
-                near = [
-                    line for line in listed if path.startswith(os.path.join(os.path.dirname(line[0]), ""))
-                ]
+                folder = _nearest(path, listed)
+                near = listed.get(folder, [])
+                unused.discard(folder)
                 if len(near) > 1:
                     yield Rejected(
                         entry.id, path, f"it is transcribed twice, at {near[0][0]} and {near[1][0]}"
@@ -97,15 +114,23 @@ def _joined(where: str, clips: Groups, has_lists: bool, context: Context) -> Ite
                     yield Rejected(entry.id, path, f"no list of transcripts under {where} holds {key}")
                 else:
                     item = _transcribed(entry, near[0] if near else None, beside)
-                    counts[isinstance(item, Entry) and item.text is None] += 1
+                    untranscribed[isinstance(item, Entry) and item.text is None] += 1
                     yield item
-    if counts[True] and counts[False]:
-        logging.getLogger("shardio").warning(
-            "%s: %d clips have no transcript beside them", where, counts[True]
-        )
+            for folder in sorted(unused):
+                yield Rejected(key, listed[folder][0][0], f"no audio file under {folder} has this name")
+    if untranscribed[True] and untranscribed[False]:
+        message = "%s: %d clips have no transcript beside them"
+        logging.getLogger("shardio").warning(message, where, untranscribed[True])
 
 
-def _transcribed(entry: Entry, line: tuple[str, str] | None, beside: str) -> Entry | Rejected:
+def _nearest(path: str, folders: Container[str]) -> str:
+    """The first of these folders above a path, if there is one."""
+    while folders and path not in folders and (above := os.path.dirname(path)) != path:
+        path = above
+    return path
+
+
+def _transcribed(entry: Entry, line: Line | None, beside: str) -> Entry | Rejected:
     if line:
         entry.text = line[1]
         if line[0].rpartition(":")[0].endswith(".trans.txt"):  # LibriSpeech: speaker-chapter-number
@@ -115,12 +140,9 @@ def _transcribed(entry: Entry, line: tuple[str, str] | None, beside: str) -> Ent
             text = " ".join(filter(None, (line.strip(" \t\r\n") for _, line in lines(beside))))
         except InputError as error:
             return Rejected(entry.id, entry.origin, str(error).removesuffix("."))
-        is_timit = (
-            os.path.exists(beside[:-3] + ("PHN" if beside.endswith("TXT") else "phn"))
-            if _TIMIT.match(text)
-            else False
-        )
-        entry.text = _TIMIT.sub("", text, count=1) if is_timit else text
+        span = _TIMIT.match(text)  # TIMIT starts a text with its first and last sample
+        is_timit = span and any(os.path.exists(beside[:-3] + suffix) for suffix in ("PHN", "phn"))
+        entry.text = text[span.end() :] if span and is_timit else text
     return entry
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import os
 import re
@@ -70,6 +71,7 @@ class _Directory:
         self._by_utterance += [] if self._segmented else self._by_recording
         self._by_utterance += [name for name in ("feats.scp", "text") if name in files]
         self._by_utterance += [name for name in files if name.startswith("utt2") and name != "utt2dur"]
+        self._first_side = 1  # as NIST's scoring tools count, unless the table holds a 0
         self._hints = ["utt2dur"] if "utt2dur" in files and "segments" not in files else []
         self._types = {n: ColumnType(n[4:]) for n in files if n[3:4] == "2" and n not in (*_OWN, "utt2dur")}
 
@@ -97,8 +99,10 @@ class _Directory:
                         yield _finished(entry, self._recording(found) if "wav.scp" in found else None)
                 except BadCut as error:
                     yield Rejected(name, origin, str(error))
-            for name, group in recordings:
-                yield from self._segments(name, [r for r, _ in group if r], [e for _, e in group if e])
+                    if self._segmented and rows[0][0] == "segments" and rows[0][2]:
+                        recordings.add(rows[0][2].split()[0], (None, None))  # the recording is no stray
+            for name, group in recordings.streams():
+                yield from self._segments(name, group)
 
     def _rows(self, names: list[str]) -> Iterator[tuple[str, Row]]:
         for name in names:
@@ -106,6 +110,8 @@ class _Directory:
             for key, number, value in table(self._files[name]):
                 if kind:
                     kind.see(value)
+                elif name == "reco2file_and_channel" and value.split()[-1:] == ["0"]:
+                    self._first_side = 0
                 elif name == "wav.scp" and value.endswith("|") and not commands.plain_decoding(value[:-1]):
                     # Refuse now, and not after minutes of joining.
                     commands.allowed(
@@ -166,27 +172,35 @@ class _Directory:
                 else Pointer("file", self._locate(value))
             )
         if "reco2file_and_channel" in found:
-            side = found["reco2file_and_channel"][1].rpartition(" ")[2].rpartition("\t")[2]
-            entry.channels, entry.maybe_split = [_side(side)], True
+            side = "".join(found["reco2file_and_channel"][1].split()[-1:])
+            entry.channels, entry.maybe_split = [_side(side, self._first_side)], True
         return entry
 
-    def _segments(self, name: str, rows: list[Row], segments: list[Entry]) -> Iterator[Entry | Rejected]:
+    def _segments(
+        self, name: str, group: Iterator[tuple[Row | None, Entry | None]]
+    ) -> Iterator[Entry | Rejected]:
+        """A recording's lines come first, then its segments, which may be too many to hold."""
+        rows, segments = [], None
+        for row, first in group:
+            if row is None:
+                segments = filter(None, itertools.chain([first], (entry for _, entry in group)))
+                break
+            rows.append(row)
         try:
-            if not segments and not self._whole:
-                raise BadCut(f"no usable line of {self._files['segments']} is about this recording")
+            if segments is None and not self._whole:
+                raise BadCut(f"no line of {self._files['segments']} is about this recording")
             recording = self._recording(self._one_each(f"the recording {name}", rows, self._by_recording))
         except BadCut as error:
-            origins = [(s.id, s.origin) for s in segments] or [
-                (name, f"{self._files[rows[0][0]]}:{rows[0][1]}")
-            ]
-            yield from (Rejected(*origin, str(error)) for origin in origins)
+            if segments is None:
+                yield Rejected(name, f"{self._files[rows[0][0]]}:{rows[0][1]}", str(error))
+            yield from (Rejected(segment.id, segment.origin, str(error)) for segment in segments or ())
             return
         if self._whole:
             yield supervised(
-                replace(recording, id=name), [_supervision(s, s.start, s.custom) for s in segments]
+                replace(recording, id=name), [_supervision(s, s.start, s.custom) for s in segments or ()]
             )
             return
-        for segment in segments:
+        for segment in segments or ():
             try:
                 yield _finished(segment, recording)
             except BadCut as error:
@@ -210,13 +224,12 @@ def _segment(entry: Entry, value: str) -> str:
     return fields[0]
 
 
-def _side(side: str) -> int:
-    """NIST's scoring tools, for which this table is written, call the first channel `A` or `1`."""
+def _side(side: str, first: int) -> int:
     if side in _SIDES:
         return _SIDES[side]
     if not re.fullmatch("[0-9]{1,4}", side):
         raise BadCut(f"its channel in reco2file_and_channel is {side!r}, not A, B or a number")
-    return max(int(side) - 1, 0)
+    return max(int(side) - first, 0)
 
 
 def _finished(entry: Entry, recording: Entry | None) -> Entry:

@@ -31,11 +31,18 @@ class LhotseCuts:
         self._storage = Storage(folder, options)
 
     def entries(self, cut: Manifest, origin: str, trim: bool | None) -> Iterator[Entry | Rejected]:
+        supervisions = []
         try:
-            supervisions = _supervisions(cut)
-            if trim and not supervisions:
+            for raw, part, offset in _raw_supervisions(cut):
+                try:
+                    supervisions.append(_supervision(raw, part, offset))
+                except (ValueError, *MALFORMED) as error:
+                    if not trim:
+                        raise
+                    yield rejected(raw.get("id"), origin, error)
+            if trim and not any(_raw_supervisions(cut)):
                 raise BadCut(NOTHING_TO_TRIM)
-        except (BadCut, ValueError, *MALFORMED) as error:
+        except (ValueError, *MALFORMED) as error:
             yield rejected(cut.get("id"), origin, error)
             return
         for only in supervisions if trim else [None]:
@@ -178,27 +185,26 @@ def _duration_of(entry: Entry) -> float:
     return entry.duration or 0.0
 
 
-def _supervisions(cut: Manifest) -> list[Supervision]:
-    found = []
-    for offset, part in _parts(cut):
-        for raw in part.get("supervisions") or ():
-            fields = {name: value for name, value in raw.items() if value is not None}
-            for name in ("id", "speaker"):  # Lhotse lets numbers through
-                if isinstance(fields.get(name), int):
-                    fields[name] = str(fields[name])
-            if alignment := fields.get("alignment"):
-                fields["alignment"] = {
-                    kind: [_row(item) for item in rows] for kind, rows in alignment.items()
-                }
-            supervision = msgspec.convert(fields, Supervision)
-            for name, value in supervision.custom.items():
-                _plain_value(f"{name} of supervision {supervision.id}", value)
-            if offset:
-                supervision.start = round(supervision.start + offset, 8)
-            # Lhotse counts an alignment's times from the start of the recording.
-            supervision.alignment = earlier(supervision.alignment, part.get("start", 0.0) - offset)
-            found.append(supervision)
-    return found
+def _raw_supervisions(cut: Manifest) -> Iterator[tuple[Manifest, Manifest, float]]:
+    """Each supervision, with the part of the cut that it belongs to and that part's offset."""
+    return ((raw, part, offset) for offset, part in _parts(cut) for raw in part.get("supervisions") or ())
+
+
+def _supervision(raw: Manifest, part: Manifest, offset: float) -> Supervision:
+    fields = {name: value for name, value in raw.items() if value is not None}
+    for name in ("id", "speaker"):  # Lhotse lets numbers through
+        if isinstance(fields.get(name), int):
+            fields[name] = str(fields[name])
+    if alignment := fields.get("alignment"):
+        rows = {kind: [_row(item) for item in items] for kind, items in alignment.items()}
+        # Lhotse counts an alignment's times from the start of the recording.
+        fields["alignment"] = earlier(rows, part.get("start", 0.0) - offset)
+    supervision = msgspec.convert(fields, Supervision)
+    for name, value in supervision.custom.items():
+        _plain_value(f"{name} of supervision {supervision.id}", value)
+    if offset:
+        supervision.start = round(supervision.start + offset, 8)
+    return supervision
 
 
 def _row(item: Any) -> list[Any]:

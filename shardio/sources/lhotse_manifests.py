@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from shardio.errors import InputError
 from shardio.sources.documents import documents, first_document
-from shardio.sources.entry import Context, Entry, Rejected
+from shardio.sources.entry import BadCut, Context, Entry, Rejected
 from shardio.sources.files import exists
 from shardio.sources.lhotse_cuts import MALFORMED, SAME_LENGTH, LhotseCuts, Manifest, rejected
 from shardio.sources.spill import Groups
@@ -33,7 +34,7 @@ def role_of(manifest: dict[str, Any]) -> str | None:
 
 
 def read(sources: Sequence[str], context: Context) -> Iterator[Entry | Rejected]:
-    parts: dict[str, list[str]] = {"recordings": [], "supervisions": [], "features": []}
+    parts: dict[str, list[str]] = {"recordings": [], "features": [], "supervisions": []}
     for where in sources:
         role = role_of(first_document(where))
         if role in parts:
@@ -72,32 +73,37 @@ def _joined(parts: dict[str, list[str]], context: Context) -> Iterator[Entry | R
                     yield rejected(item[1].get("id"), item[0], KeyError(field))
                 else:
                     groups.add(str(item[1][field]), (role, (where, *item)))
-        for name, group in groups:
-            recordings, supervisions, features = ([x for r, x in group if r == role] for role in parts)
-            if len(recordings) == 1:
-                where, origin, recording = recordings[0]
-                for start, some in _by_cut(origin, supervisions, trim):
-                    try:
-                        cut = _cut(recording, some, [manifest for _, _, manifest in features])
-                    except MALFORMED as error:
-                        yield rejected(some[0].get("id") if trim and some else name, start, error)
-                    else:
-                        yield from readers[where].entries(cut, start, trim)
-                continue
-            reason = f"no manifest holds the recording {name}"
-            if recordings:
-                reason = (
-                    f"the recording {name} is defined twice, at {recordings[0][1]} and {recordings[1][1]}"
-                )
-            for _, origin, manifest in supervisions or recordings or features:
-                yield Rejected(str(manifest.get("id", name)), origin, reason)
+        for name, group in groups.streams():
+            yield from _recording(name, group, trim, readers)
 
 
-def _by_cut(origin: str, supervisions: list[Item], trim: bool) -> list[tuple[str, list[Manifest]]]:
-    """The origin and the supervisions of each cut of a recording."""
-    if trim and supervisions:
-        return [(origin, [manifest]) for _, origin, manifest in supervisions]
-    return [(origin, [manifest for _, _, manifest in supervisions])]
+def _recording(
+    name: str, group: Iterator[tuple[str, Item]], trim: bool, readers: dict[str, LhotseCuts]
+) -> Iterator[Entry | Rejected]:
+    """Supervisions come last in the group, and may be too many to hold."""
+    held: dict[str, list[Item]] = {"recordings": [], "features": [], "supervisions": []}
+    for role, item in group:
+        held[role].append(item)
+        if role == "supervisions":
+            break
+    recordings, features, first = held.values()
+    supervisions = itertools.chain(first, (item for _, item in group))
+    if len(recordings) != 1:
+        reason = f"no manifest holds the recording {name}"
+        if recordings:
+            reason = f"the recording {name} is defined twice, at {recordings[0][1]} and {recordings[1][1]}"
+        for _, origin, manifest in supervisions if first else recordings or features:
+            yield Rejected(str(manifest.get("id", name)), origin, reason)
+        return
+    where, origin, recording = recordings[0]
+    cuts: Iterable[tuple[str, list[Manifest]]] = ((at, [manifest]) for _, at, manifest in supervisions)
+    for at, some in cuts if trim and first else [(origin, [manifest for _, _, manifest in supervisions])]:
+        try:
+            cut = _cut(recording, some, [manifest for _, _, manifest in features])
+        except (BadCut, *MALFORMED) as error:
+            yield rejected(some[0].get("id") if trim and some else name, at, error)
+        else:
+            yield from readers[where].entries(cut, at, trim)
 
 
 def _cut(recording: Manifest, supervisions: list[Manifest], features: list[Manifest]) -> Manifest:
@@ -111,5 +117,5 @@ def _cut(recording: Manifest, supervisions: list[Manifest], features: list[Manif
             and -SAME_LENGTH <= only["start"] - matrix["start"] < matrix["duration"] - SAME_LENGTH
         ][:1]
     if len(features) > 1:
-        raise TypeError("the recording has several feature matrices, so it must be trimmed")
+        raise BadCut("the recording has several feature matrices, so it must be trimmed")
     return {**cut, "supervisions": supervisions, "features": features[0] if features else None}

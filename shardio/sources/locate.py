@@ -40,7 +40,7 @@ class Locator:
             return local_path(written)
         cut = written.rfind("/") + 1
         folder, name = written[:cut], written[cut:]
-        if folder in self._folders and "\\" not in name:
+        if folder in self._folders and "\\" not in name and "\0" not in name:
             home, moved = self._folders[folder]
             return self._checked(written, home + name, moved)
         found, moved = self._search(written, ("",))

@@ -12,17 +12,18 @@ import msgspec
 import numpy as np
 
 from shardio.cut import Cut, Supervision
-from shardio.errors import InputError
+from shardio.errors import DatasetError, InputError
 from shardio.sources.entry import ArrayEntry, BadCut, Context, Entry, Pointer, Rejected
 from shardio.sources.lhotse_cuts import LhotseCuts
 from shardio.sources.locate import Locator
 from shardio.sources.supervisions import NOTHING_TO_TRIM, alone, supervised
+from shardio.store.store import Store
 
 
 def read(cuts: Iterable[Any], context: Context) -> Iterator[Entry | Rejected]:
     trim = context.options.trim
     lhotse, locate = LhotseCuts("", context.options), Locator("", context.options)
-    fields_of = cache(_stored_fields)
+    store_of = cache(_store)
     for number, cut in enumerate(_unbatched(cuts), 1):
         origin = f"cut {number} of the {type(cuts).__name__}"
         if hasattr(cut, "load_audio") and hasattr(cut, "supervisions"):
@@ -39,7 +40,7 @@ def read(cuts: Iterable[Any], context: Context) -> Iterator[Entry | Rejected]:
         elif not cut.is_filler:
             for only in cut.supervisions if trim else [None]:
                 try:
-                    yield _entry(cut, only, origin, locate, fields_of(cut.source))
+                    yield _entry(cut, only, origin, locate, store_of(cut.source))
                 except (BadCut, msgspec.ValidationError) as error:
                     yield Rejected(str((only or cut).id), origin, str(error))
 
@@ -62,25 +63,38 @@ def _unbatched(items: Iterable[Any]) -> Iterator[Any]:
         yield item
 
 
-def _stored_fields(dataset: str | None) -> dict[str, Any]:
-    """What the dataset that a cut was loaded from says of its fields."""
-    from shardio.store.store import Store
+def _store(dataset: str | None) -> Store | None:
+    """The dataset that a cut was loaded from, which knows more of its fields than the cut does."""
+    try:
+        return Store(dataset) if dataset else None
+    except DatasetError:
+        return None
 
-    return Store(dataset).manifest.fields if dataset else {}
+
+def _stored_rate(store: Store, cut: Cut, name: str) -> int:
+    """A further recording has its own rate, which only matters if its length is not the cut's."""
+    if (
+        np.shape(cut[name])[-1] != round(cut.duration * cut.sample_rate)
+        and (at := store.find(cut.id)) is not None
+    ):
+        samples, _, rate = store.cut(at, [name]).members[name].shape
+        if samples == np.shape(cut[name])[-1]:
+            return rate
+    return cut.sample_rate
 
 
-def _entry(cut: Cut, only: Supervision | None, origin: str, locate: Locator, stored: dict[str, Any]) -> Entry:
+def _entry(cut: Cut, only: Supervision | None, origin: str, locate: Locator, store: Store | None) -> Entry:
     entry = Entry(msgspec.convert(_plain((only or cut).id), str), origin, whole=only is None)
     entry.sample_rate = int(cut.sample_rate) or None
     entry.start, entry.duration = float(only.start if only else 0), float((only or cut).duration) or None
     if entry.start < 0:
         raise BadCut(f"it starts at {entry.start} s")
     for name, value in {**cut.custom, "features": cut.features}.items():
-        field = stored.get(name)
-        if field and field.kind == "audio":
-            entry.recordings[name] = _with_audio(
-                msgspec.structs.replace(entry, recordings={}, arrays={}), value, locate
-            )
+        field = store.manifest.fields.get(name) if store else None
+        if store and field and field.kind == "audio":
+            other = Entry(entry.id, origin, None, entry.start, entry.duration, entry.whole)
+            other.sample_rate = _stored_rate(store, cut, name)
+            entry.recordings[name] = _with_audio(other, value, locate)
         elif getattr(value, "ndim", 0) or (name == "features" and value is not None):
             entry.arrays[name] = _array(name, _numpy(value), cut, only, field)
         elif name != "features":

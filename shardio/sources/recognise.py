@@ -137,6 +137,17 @@ def _folder(where: str) -> Found:
         return "webdataset", _one_split(where, tars)
     if "data" in names and any(suffix_of(n) == ".parquet" for n in _names_below(os.path.join(where, "data"))):
         return _folder(os.path.join(where, "data"))
+    splits = {
+        match[0]
+        for name in names
+        if not is_audio(name)
+        and (match := _SPLIT.match(name.lower()))
+        and is_folder(os.path.join(where, name))
+    }
+    if len(splits) > 1:
+        logging.getLogger("shardio").warning(
+            "%s: %s go into one dataset", where, " and ".join(sorted(splits))
+        )
     return "folder", [where]
 
 

@@ -19,7 +19,7 @@ NAMES = {
     "audio": "audiofilepath audiopath audiofile audiofilename audio filename filepath path wavfilename "
     "wavpath wavfile wav file clip clippath",
     "id": "id uttid utteranceid cutid segmentid clipid audioid key utt",
-    "text": "text sentence transcription transcript txt wrd words utterance normalizedtext",
+    "text": "text sentence transcription transcript txt wrd utterance normalizedtext",
     "speaker": "speaker speakerid spk spkid speakername clientid",
     "language": "language lang locale",
     "start": "offset start starttime begin begintime",
@@ -28,6 +28,8 @@ NAMES = {
     "channel": "channel channelselector",
 }
 
+_NEMO = {"start": "offset", "end": "", "channel": "channelselector"}
+
 Roles = dict[str, str]
 """The column that plays each role."""
 
@@ -35,20 +37,22 @@ _NOISE = re.compile(r"[\s_-]+|[(\[](?:s|sec|secs|seconds)[)\]]")
 
 
 def roles_of(columns: Iterable[str], chosen: dict[str, str]) -> Roles:
-    """`chosen` holds the user's own choices."""
-    return _roles(tuple(columns), tuple(chosen.items()))
+    """`columns` is a header, or a row of JSON. In the user's `chosen` names, an empty one means none."""
+    return _roles(tuple(columns), tuple(chosen.items()), isinstance(columns, dict))
 
 
 @lru_cache(256)
-def _roles(columns: tuple[str, ...], chosen: tuple[tuple[str, str], ...]) -> Roles:
+def _roles(columns: tuple[str, ...], chosen: tuple[tuple[str, str], ...], is_json: bool) -> Roles:
     simple = {_simple(column): column for column in reversed(columns)}
     roles = {}
     for role, name in chosen:
         if role not in NAMES:
             raise UsageError(f"a column can be chosen for {', '.join(NAMES)}, not for {role!r}.")
-        if name in columns or _simple(name) in simple:
+        if name and (name in columns or _simple(name) in simple):
             roles[role] = name if name in columns else simple[_simple(name)]
-    for role, names in NAMES.items():
+    # NeMo's own rows are placed by these keys alone: any `start` or `end` is just another field.
+    usual = NAMES | _NEMO if "audio_filepath" in columns and is_json else NAMES
+    for role, names in usual.items():
         free = [simple[n] for n in names.split() if n in simple and simple[n] not in roles.values()]
         if free and role not in dict(chosen):
             roles[role] = free[0]
@@ -57,7 +61,7 @@ def _roles(columns: tuple[str, ...], chosen: tuple[tuple[str, str], ...]) -> Rol
 
 def check_chosen(where: str, columns: Iterable[str], chosen: dict[str, str]) -> None:
     roles = roles_of(columns, chosen)
-    if missing := [name for role, name in chosen.items() if role not in roles]:
+    if missing := [name for role, name in chosen.items() if name and role not in roles]:
         raise UsageError(f"{where} has no column {missing[0]!r}. Its columns are {', '.join(columns)}.")
 
 

@@ -71,14 +71,17 @@ class Groups:
         return [self._decode(value) for (value,) in rows]
 
     def __iter__(self) -> Iterator[tuple[str, list[Any]]]:
-        """Keys in order of first appearance, each with its values in the order they were added."""
+        return ((key, list(values)) for key, values in self.streams())
+
+    def streams(self) -> Iterator[tuple[str, Iterator[Any]]]:
+        """Keys in order of first appearance, each with its values, however many, in the order of adding."""
         rows = self._query(
             "SELECT key, value FROM item ORDER BY"
             " (SELECT min(rowid) FROM item AS other WHERE other.key = item.key), rowid"
         )
         decode = self._decode
         for key, group in itertools.groupby(rows, itemgetter(0)):
-            yield key, [decode(value) for _, value in group]
+            yield key, (decode(value) for _, value in group)
 
     def _query(self, sql: str, *parameters: str) -> sqlite3.Cursor:
         if not self._indexed:

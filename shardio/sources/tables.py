@@ -29,7 +29,7 @@ class _Table:
             raise InputError(f"{where}:{layout.skip}: two columns are called {twice[0]!r}. Rename one.")
         check_chosen(where, named, context.options.columns)
         self._roles = roles_of(named, context.options.columns)
-        self._audio = self._roles.get("audio") or self._roles["id"]
+        self._audio = self._roles.get("audio") or self._roles.get("id") or named[0]
         self._types = {c: ColumnType(c, layout.decimal_comma) for c in named if c not in self._roles.values()}
 
     def entries(self) -> Iterator[Entry | Rejected]:

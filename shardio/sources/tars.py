@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -110,7 +111,8 @@ def _read(file: BinaryIO, size: int, limit: int, seekable: bool) -> bytes:
 
 
 def _parse(header: bytes, extended: dict[bytes, bytes]) -> tuple[str, int, bytes]:
-    if _number(header[148:156]) != sum(header.replace(b"\0", b"")) - sum(header[148:156]) + 8 * ord(" "):
+    total = (zlib.adler32(header, 0) & 0xFFFF) - sum(header[148:156]) + 8 * ord(" ")
+    if (_number(header[148:156]) - total) % 65521:  # half of Adler's checksum is a quick sum, modulo this
         raise ValueError("a header's checksum does not match")
     name, size, kind = header[:100].partition(b"\0")[0], _number(header[124:136]), header[156:157]
     if header[257:263] == b"ustar\0" and header[345]:

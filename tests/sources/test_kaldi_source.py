@@ -104,8 +104,8 @@ def test_nothing_is_dropped_silently(tmp_path, export):
     names = ["good", "clamped", "late", "lost", "backward", "short", "twice", "mute", "nan"]
     folder = write(
         tmp_path,
-        wav_scp="r r.wav\nidle r.wav\n",
-        segments="good r 0 1\nclamped r 1 2.4\nlate r 1 2.6\nlost x 0 1\nbackward r 1 0.5\nshort r 1\n"
+        wav_scp="r r.wav\nidle r.wav\nq r.wav\n",
+        segments="good r 0 1\nclamped r 1 2.4\nlate r 1 2.6\nlost x 0 1\nbackward q 1 0.5\nshort r 1\n"
         "twice r 0 1\ntwice r 1 2\nmute r 0 1\nnan r nan 1\n",
         text="".join(f"{name} t\n" for name in [*names, "extra"] if name != "mute"),
     )
@@ -141,6 +141,13 @@ def test_reco2file_and_channel(tmp_path, export):
     cuts = export(folder)
     for name, want in {"a": stereo[0], "b": stereo[1], "piped": stereo[1], "split": mono}.items():
         same(cuts[name].audio, want)
+    for first in (0, 1):
+        write(
+            folder,
+            wav_scp="a call.sph\nb call.sph\n",
+            reco2file_and_channel=f"b x {first + 1}\na x {first}\n",
+        )
+        same(np.stack([cut.audio for cut in export(folder).values()]), stereo)
 
 
 def test_plain_pipes_need_no_program(tmp_path, export, monkeypatch):
@@ -295,11 +302,9 @@ def test_some_rows_of_a_long_matrix_are_read_alone(tmp_path):
 def test_flac_in_an_archive_as_espnet_writes_it(tmp_path, export):
     kaldiio = pytest.importorskip("kaldiio")
     audio = {name: clip(tmp_path / "a.wav", seed=ord(name)) for name in "ab"}
-    with kaldiio.WriteHelper(
-        f"ark,scp:{tmp_path}/a.ark,{tmp_path}/wav.scp", write_function="soundfile_flac"
-    ) as out:
-        for name, samples in audio.items():
-            out(name, (RATE, (samples * 32768).astype(np.int16)))
+    pairs = {name: (RATE, (samples * 32768).astype(np.int16)) for name, samples in audio.items()}
+    as_flac = {"write_function": "soundfile", "write_kwargs": {"format": "flac"}}
+    kaldiio.save_ark(f"{tmp_path}/a.ark", pairs, f"{tmp_path}/wav.scp", **as_flac)
     for name, cut in export(tmp_path).items():
         same(cut.audio, audio.pop(name))
     assert not audio

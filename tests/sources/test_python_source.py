@@ -1,3 +1,5 @@
+import tarfile
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ from exported import RATE, clip, jsonl, noise, same
 
 import shardio
 from shardio import Cut, InputError, Supervision
+from shardio.store.store import Store
 
 
 def test_audio_in_every_form(tmp_path, export):
@@ -91,3 +94,12 @@ def test_several_sources_make_one_shuffled_dataset(tmp_path):
     ids = [cut.id for cut in shardio.ShardDataset(tmp_path / "shards", shuffle=False)]
     assert sorted(ids) == sorted(f"{kind}{n}" for kind in "fnp" for n in range(20))
     assert {name[0] for name in ids[:20]} == set("fnp")
+
+
+def test_a_further_recording_keeps_its_own_rate(tmp_path, export):
+    clip(tmp_path / "a.wav"), clip(tmp_path / "a.phone.wav", rate=8000)
+    with tarfile.open(tmp_path / "t.tar", "w") as tar:
+        for name in ("a.wav", "a.phone.wav"):
+            tar.add(tmp_path / name, name)
+    again = export(shardio.ShardDataset(export(tmp_path / "t.tar").dest, shuffle=False))
+    assert Store(again.dest).cut(0, ["phone"]).members["phone"].shape == [4000, 1, 8000]

@@ -1,5 +1,6 @@
 import csv
 import io
+import os
 import shutil
 
 import numpy as np
@@ -106,7 +107,13 @@ def test_nemo(tmp_path, export):
     long, whole = clip(tmp_path / "long.wav", 3, 1), clip(tmp_path / "x/whole.flac", 1, 2)
     rows = [
         {"audio_filepath": "long.wav", "offset": 1.5, "duration": 1, "text": "b", "lang": "en", "wer": [1]},
-        {"audio_filepath": str(tmp_path / "x/whole.flac"), "duration": 0.9, "text": "", "speaker": 7},
+        {
+            "audio_filepath": str(tmp_path / "x/whole.flac"),
+            "duration": 0.9,
+            "text": "",
+            "speaker": 7,
+            "end": 0.1,
+        },
         {"audio_filepath": "long.wav", "duration": 0.5, "text": float("nan")},
     ]
     cuts = export(jsonl(tmp_path / "train.json", rows))
@@ -115,6 +122,7 @@ def test_nemo(tmp_path, export):
     same(late.audio, long[24000:40000])
     same(early.audio, long[:8000])
     same(other.audio, whole)
+    assert other.custom == {"end": 0.1}
     assert (late.language, late.custom, other.speaker) == ("en", {"wer": [1]}, "7")
 
 
@@ -293,3 +301,20 @@ def test_a_column_is_numeric_only_if_all_of_it_is(tmp_path, export):
         {"snr": 1e-05, "room": "007", "code": "1e3", "region": "NA", "book_id": "5"},
         {"room": "12", "code": "2", "region": "NA", "book_id": "6"},
     ]
+
+
+def test_a_column_can_lose_its_role(tmp_path, export):
+    clip(tmp_path / "a.wav"), clip(tmp_path / "b.wav")
+    table = write(tmp_path, t_csv="id,path,start\n1,a.wav,90\n1,b.wav,95\n") / "t.csv"
+    assert export(table, columns={"id": "", "start": ""})["b"].custom == {"id": "1", "start": 95}
+
+
+def test_lists_hold_for_the_folders_below_them(tmp_path, export):
+    clip(tmp_path / "ann/x/1.wav"), clip(tmp_path / "bob/1.wav")
+    for name in ("ann", "bob", "eve"):
+        write(tmp_path / name, text=f"1 {name}\n")
+    (tmp_path / os.fsdecode(b"caf\xe9.wav")).touch()
+    cuts = export(tmp_path, on_error="skip")
+    assert cuts.texts == {"ann/x/1": "ann", "bob/1": "bob"}
+    assert cuts.rejected.keys() == {"1", f"{tmp_path}/caf\\xe9.wav"}
+    assert list(export([tmp_path / "ann/x/1.wav", tmp_path / "bob/1.wav"])) == ["ann/x/1", "bob/1"]
