@@ -8,10 +8,17 @@ import click
 from shardio.errors import ShardioError
 
 COMMANDS = [
+    "add",
     "cat",
+    "convert",
     "demo",
     "export",
+    "get",
+    "index",
     "info",
+    "ls",
+    "plan",
+    "verify",
 ]
 
 

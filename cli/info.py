@@ -1,22 +1,39 @@
+from pathlib import Path
+
 import click
+
+from . import options
 
 
 @click.command("info")
 @click.argument("dataset")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
-@click.option("--root", metavar="DIR", help="Where tars that were indexed in place lie.")
-def command(dataset: str, as_json: bool, root: str | None) -> None:
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Also write a page with plots and a few playable cuts.",
+)
+@options.cache_dir
+@options.root
+def command(dataset: str, as_json: bool, html: Path | None, cache_dir: str | None, root: str | None) -> None:
     """Describe a dataset, and warn of what will hurt in training.
 
     \b
     Examples:
       shardio info shards/
+      shardio info s3://bucket/shards --html shards.html
     """
     from shardio.store.files import Access
     from shardio.store.store import Store
     from shardio.views.summary import summarise
     from shardio.views.terminal import summary_text
-    from shardio.views.words import json_text
+    from shardio.views.text import json_text
 
-    summary = summarise(Store(dataset, Access(root)))
+    store = Store(dataset, Access(root, cache_dir=cache_dir))
+    summary = summarise(store)
     click.echo(json_text(summary, indent=2) if as_json else summary_text(summary))
+    if html:
+        from shardio.views.page import dataset_page
+
+        html.write_text(dataset_page(store, summary), encoding="utf-8")

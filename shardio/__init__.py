@@ -33,6 +33,8 @@ _HOMES = {
     "Transform": "loading.pipeline",
     "UsageError": "errors",
     "Volume": "transforms.volume",
+    "add": "maintenance.add",
+    "dry_run": "views.dry_run",
     "export": "exporter",
     "icefall": "interop.icefall",
     "open": "views.cuts",

@@ -77,8 +77,16 @@ class Cut:
     def __repr__(self) -> str:
         parts = [repr(self.id), f"{self.duration:.2f} s"]
         parts += [f"{name}={tuple(array.shape)}" for name, array in self.arrays().items()]
-        parts += [f"{name}={self[name]!r}" for name in ("speaker", "text") if self[name] is not None]
-        return f"Cut({', '.join(parts)})"
+        parts += [f"{name}={self[name]!r}" for name in ("speaker", "language") if self[name] is not None]
+        if self.text is not None:
+            text = str(self.text)
+            parts.append(f"text={text if len(text) <= 80 else text[:77] + '...'!r}")
+        return f"Cut({', '.join([*parts, *['filler'] * self.is_filler])})"
+
+    def _repr_html_(self) -> str:
+        from shardio.views.player import cut_html
+
+        return cut_html(self)
 
 
 _OWN_FIELDS = frozenset(["audio", "features", "text", "speaker", "language"])

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from shardio.cut import Cut
 from shardio.plan.cursor import Cursor
+from shardio.words import counted
 
 
 class Padded(NamedTuple):
@@ -112,9 +113,14 @@ class Batch:
         return {**vars(self), "_cuts": cuts, "_attached": None}
 
     def __repr__(self) -> str:
-        parts = [f"{len(self)} cuts", f"{sum(cut.duration for cut in self._cuts):.1f} s"]
+        parts = [counted(len(self), "cut"), f"{sum(cut.duration for cut in self._cuts):.1f} s"]
         parts += [f"{name}={tuple(padded.values.shape)}" for name, padded in self.arrays.items()]
         return f"Batch({', '.join([*parts, *['filler'] * self.is_filler])})"
+
+    def _repr_html_(self) -> str:
+        from shardio.views.player import batch_html
+
+        return batch_html(repr(self), self.cuts)
 
 
 def _without(cut: Cut, names: list[str]) -> Cut:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import operator
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, overload
 
@@ -19,7 +20,7 @@ from shardio.plan.budget import is_whole
 from shardio.store.files import Access, Location, Reader
 from shardio.store.record import MAX_RATE
 from shardio.store.store import Store, StoredCut
-from shardio.views.words import counted
+from shardio.words import counted
 
 READ_AHEAD = 16
 """Shard indexes fetched at a time."""
@@ -114,35 +115,42 @@ class Cuts:
         """A str is an id, and an int a position."""
         if isinstance(key, slice):
             return [self[position] for position in range(len(self))[key]]
-        source, stored = self.stored(key)
+        store, stored = self.stored(key)
         with self._readers() as readers:
-            return self._load(source, stored, readers)
+            return self._load(self._selection.stores.index(store), stored, readers)
 
     def __iter__(self) -> Iterator[Cut]:
         with self._readers() as readers:
-            for source, part in enumerate(self._parts):
-                for number, shard in enumerate(part.shards(list(self._fields))):
-                    ranges = [member.range for stored in shard for member in stored.members.values()]
-                    if ranges:
-                        readers[source].expect(f"{id(readers)}-{number}", ranges, 0, 1, len(shard[0].members))
-                    yield from (self._load(source, stored, readers) for stored in shard)
-                    if ranges:
-                        readers[source].release(f"{id(readers)}-{number}")
+            for source, shard in self.shards():
+                window = uuid.uuid4().hex
+                ranges = [member.range for stored in shard for member in stored.members.values()]
+                readers[source].expect(window, ranges, 0, 1, urgent=len(shard[0].members))
+                yield from (self._load(source, stored, readers) for stored in shard)
+                readers[source].release(window)
 
     def __repr__(self) -> str:
         names = ", ".join(map(repr, self._selection.names))
         return f"Cuts({names}, {counted(len(self), 'cut')}, fields={[*self._fields]})"
 
-    def stored(self, key: str | int) -> tuple[int, StoredCut]:
-        """A cut's source, and what the indexes say of it."""
+    def shards(self) -> Iterator[tuple[int, list[StoredCut]]]:
+        """For each shard, the number of its source and what its indexes say of the selected cuts."""
+        for source, part in enumerate(self._parts):
+            yield from ((source, shard) for shard in part.shards(list(self._fields)))
+
+    def stored(self, key: str | int) -> tuple[Store, StoredCut]:
+        """A cut's dataset, and what the indexes say of it."""
+        source, position = self._place(key)
+        return self._parts[source].store, self._parts[source].store.cut(position, list(self._fields))
+
+    def _place(self, key: str | int) -> tuple[int, int]:
+        """The number of a cut's source, and its position there."""
         place = self._find(key) if isinstance(key, str) else self._locate(operator.index(key))
         if place is None:
             among = " that `where` selects" * (self._parts[0].positions is not None)
             raise MissingCut(
                 f"{', '.join(self._selection.names)} has no cut {key!r}{among}. `shardio ls` lists the ids."
             )
-        source, position = place
-        return source, self._parts[source].store.cut(position, list(self._fields))
+        return place
 
     def _find(self, cut_id: str) -> tuple[int, int] | None:
         for source, part in enumerate(self._parts):

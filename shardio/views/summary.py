@@ -15,7 +15,7 @@ from shardio.errors import DatasetError
 from shardio.store.columns import CUSTOM, IDS
 from shardio.store.store import Store
 from shardio.views.groups import Groups
-from shardio.views.words import counted
+from shardio.words import counted
 
 BLOCK = 1 << 16
 SAMPLE = 1 << 20

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from shardio.cut import Cut
+from shardio.views.epoch import Figures
 from shardio.views.summary import Bin, FieldSummary, Summary, Values
-from shardio.views.words import counted, hours_in_words, one_line, size_in_words
+from shardio.views.text import hours_in_words, one_line
+from shardio.words import counted, size_in_words
 
 BAR = 40
 NAMED = 5
@@ -23,7 +26,7 @@ def summary_rows(summary: Summary) -> Rows:
     d = summary.duration
     return [
         ("cuts", f"{summary.cuts:,}"),
-        ("hours", f"{summary.hours:,.2f}" + f" ({hours_in_words(summary.hours)})" * (summary.hours < 1)),
+        ("hours", _hours(summary.hours)),
         ("shards", f"{summary.shards:,}"),
         ("size", size_in_words(summary.bytes)),
         *((f"  {name}", _field(field)) for name, field in summary.fields.items()),
@@ -37,6 +40,71 @@ def summary_rows(summary: Summary) -> Rows:
         ),
         ("columns", ", ".join(summary.columns)),
     ]
+
+
+def figures_text(figures: Figures) -> str:
+    head = f"Epoch {figures.epoch} on {counted(figures.world_size, 'rank')}"
+    return _paragraphs([head, *_aligned(figures_rows(figures))], [f"warning: {w}" for w in figures.warnings])
+
+
+def figures_rows(figures: Figures) -> Rows:
+    cuts, seconds, ranks = figures.batch_cuts, figures.batch_seconds, figures.rank_hours
+    largest, needs = figures.largest_batch, figures.needs
+    workers = counted(needs.workers, "worker")
+    part = f"; the figures below are estimated from {figures.steps_measured:,} of them"
+    balance = f"{hours_in_words(ranks.min)} to {hours_in_words(ranks.max)} a rank"
+    return [
+        ("steps", f"{figures.steps:,}" + part * (figures.steps_measured < figures.steps)),
+        ("cuts", f"{figures.cuts:,}" + f", and {counted(figures.fillers, 'filler')}" * bool(figures.fillers)),
+        ("hours", _hours(figures.hours)),
+        *(
+            (f"  {s.source}", f"{_hours(s.hours)}, {s.hours / figures.hours:.1%}, {s.passes:.2f} passes")
+            for s in figures.sources
+        ),
+        ("padding", f"{figures.padding:.1%}"),
+        ("batch size", f"{cuts.min:,} to {counted(int(cuts.max), 'cut')}, mean {cuts.mean:,.1f}"),
+        ("batch seconds", f"{seconds.min:,.1f} to {seconds.max:,.1f} with padding, mean {seconds.mean:,.1f}"),
+        (
+            "largest batch",
+            f"{counted(largest.cuts, 'cut')} x {largest.longest:.2f} s, {size_in_words(largest.bytes)}, "
+            f"at step {largest.step} on rank {largest.rank}",
+        ),
+        ("balance", f"{balance}; ranks wait for the fullest {figures.waiting:.1%} of the time"),
+        (
+            "memory",
+            f"about {size_in_words(needs.memory)} a rank with {workers}, on top of torch's own",
+        ),
+        (
+            "shared memory",
+            f"up to {size_in_words(needs.shared_memory)} of that; it is not taken from /dev/shm",
+        ),
+        ("reads", f"{size_in_words(needs.read_per_epoch)} a rank and epoch"),
+        (
+            "spool",
+            f"about {size_in_words(needs.spool)} a rank: on disk if the data is remote, else page cache",
+        ),
+        ("cache", f"{size_in_words(needs.cache)} to fetch remote data only once"),
+    ]
+
+
+def step_text(ranks: Sequence[Sequence[Cut]], even: bool, with_source: bool) -> str:
+    lines = []
+    for rank, cuts in enumerate(ranks):
+        if cuts:
+            lines.append(f"rank {rank}: {counted(len(cuts), 'cut')} x {cuts[0].duration:.2f} s")
+        else:
+            lines.append(f"rank {rank}: {'a filler' if even else 'has finished'}")
+        lines += ["  " + cut_line(cut) + f"\t{one_line(cut.source or '')}" * with_source for cut in cuts]
+    return "\n".join(lines)
+
+
+def cut_line(cut: Cut) -> str:
+    values = cut.id, f"{cut.duration:.2f}", cut.speaker or "-", cut.language or "-", cut.text or ""
+    return "\t".join(map(one_line, values))
+
+
+def _hours(hours: float) -> str:
+    return f"{hours:,.2f}" + f" ({hours_in_words(hours)})" * (hours < 1)
 
 
 def bin_label(bin: Bin) -> str:

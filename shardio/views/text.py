@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 
 import msgspec
 
@@ -20,13 +21,9 @@ def json_text(value: object, indent: int = -1) -> str:
     return "\n".join(map(one_line, lines))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def size_in_words(size: float) -> str:
-    power = min((len(str(int(size))) - 1) // 3, 4)
-    return f"{size / 1000**power:.1f} {' kMGT'[power].strip()}B"
+def folded(text: str) -> str:
+    """For searching: without case, and with accents composed in one way."""
+    return unicodedata.normalize("NFC", text.casefold())
 
 
 def hours_in_words(hours: float) -> str:
