@@ -38,7 +38,7 @@ class HttpServer(ThreadingHTTPServer):
 
     A fault is a status, or one of: "reset" and "stall" (in the middle of the body), "short" (the connection
     closes there), "unsized" (the same, with no length declared), "flip" (a wrong bit in every byte) and
-    "whole" (the range is ignored).
+    "whole" (the range is ignored). The status 307 redirects to the server `moved_to`.
     """
 
     request_queue_size = 256
@@ -86,6 +86,11 @@ class _Handler(BaseHTTPRequestHandler):
             fault = server.fault(request) or (404 if not found else 416 if span and start >= total else None)
             server.log.append(request._replace(fault=fault))
         time.sleep(server.delay)
+        if fault == 307:
+            self.send_response(fault)
+            self.send_header("Location", server.moved_to + self.path)
+            self.send_header("Content-Length", "0")
+            return self.end_headers()
         if isinstance(fault, int):
             return self.send_error(fault)
         if fault == "whole":

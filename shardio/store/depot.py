@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from shardio.errors import ShardioError
+from shardio.errors import StorageError
 from shardio.store.files import Range, merge
 from shardio.store.flock import exclusive
 from shardio.store.local import MAP_FROM
@@ -129,6 +129,7 @@ class Fetchers:
         self._queue: deque[Piece] = deque()
         self._threads: set[threading.Thread] = set()
         self._lock = threading.Lock()
+        self._awaited = False
 
     def add(self, pieces: Sequence[Piece], threads: int) -> Fetchers:
         with self._lock:
@@ -140,13 +141,19 @@ class Fetchers:
         return self
 
     def join(self) -> None:
+        """Wait until all are fetched, or the server is seen to be out of reach."""
+        self._awaited = True
         for thread in list(self._threads):
             thread.join()
 
     def _work(self) -> None:
         while piece := self._next():
-            with contextlib.suppress(ShardioError):  # whoever reads the piece tries again, and reports it
+            try:
                 self._depot.fetch(piece, patience=0)
+            except Exception as error:  # whoever reads the piece tries again, and reports it
+                if self._awaited and isinstance(error, StorageError):
+                    with self._lock:
+                        self._queue.clear()
 
     def _next(self) -> Piece | None:
         with self._lock:

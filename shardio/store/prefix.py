@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import os
 import random
-import threading
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -14,17 +12,27 @@ from typing import Any
 from shardio.errors import DatasetError, ShardioError, StorageError
 from shardio.store.files import Range
 from shardio.store.manifest import MANIFEST
-from shardio.store.transfer import STALL, Failure, Missing, Refused, Span, Write, WrongSize, transfer
-from shardio.store.url import filesystem, public
+from shardio.store.transfer import (
+    Client,
+    Failure,
+    Missing,
+    NoRoom,
+    Refused,
+    Span,
+    Write,
+    WrongSize,
+    failure_of,
+)
+from shardio.store.url import above, public
 
 PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 10, 10)
 """Seconds before each further attempt. An attempt that brings bytes starts these anew."""
 FIRST_PAUSES = 6
 """The manifest gets only so many, since a mistyped address should not take long to show."""
+GIVE_UP = 60.0
+"""Seconds without a byte, after which no further attempt begins."""
 QUIET = 4
 """So many failures in a row pass without a warning."""
-CONNECTIONS = 16
-"""Requests that a rank keeps under way, all its workers together."""
 
 _jitter = random.SystemRandom()  # transforms rely on the state of the global generator
 
@@ -33,8 +41,9 @@ class Prefix:
     def __init__(self, url: str, options: Mapping[str, Any] | None, parent: bool = False) -> None:
         """With `parent`, the files are those of the folder above `url`."""
         self._url, self._options, self._parent = url, dict(options or {}), parent
-        self.name = _above(public(url)) if parent else public(url).rstrip("/")
-        self._open: dict[int, tuple[Any, str, Any]] = {}
+        self.name = above(public(url)) if parent else public(url).rstrip("/")
+        self._open: dict[int, Client] = {}
+        """By process, since a forked one must not use its parent's connections."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_open": {}}
@@ -58,25 +67,25 @@ class Prefix:
         return b"".join(parts)
 
     def _persist(self, path: str, span: Span | None, write: Write, pauses: tuple[float, ...]) -> None:
-        system, folder, turn = self._connect()
-        failures = 0
+        client, failures, progress = self._client(), 0, time.monotonic()
 
         def advance(data: bytes) -> None:
-            nonlocal span, failures
+            nonlocal span, failures, progress
             write(data)
             if span and data:
-                span, failures = span._replace(start=span.start + len(data)), 0
+                span, failures, progress = span._replace(start=span.start + len(data)), 0, time.monotonic()
 
         while span is None or span.start < span.stop:
             try:
-                with turn:
-                    transfer(system, folder, path, span, advance)
+                client.get(path, span, advance)
                 if span is None:
                     return
                 continue
-            except Failure as error:
-                kind, cause = type(error), str(error)
-            if kind is not Failure or failures == len(pauses):
+            except NoRoom:
+                raise
+            except Exception as error:
+                kind, cause = type(failure_of(error)), str(failure_of(error))
+            if kind is not Failure or failures == len(pauses) or time.monotonic() > progress + GIVE_UP:
                 raise self._error(kind, cause, path, span)
             if failures == QUIET:
                 logging.getLogger("shardio").warning("%s/%s: %s. Trying again.", self.name, path, cause)
@@ -107,34 +116,20 @@ class Prefix:
             "the server, then resume from your last cursor."
         )
 
-    def _connect(self) -> tuple[Any, str, Any]:
-        """This process's file system, our folder in it, and what a thread must hold to use it."""
+    def _client(self) -> Client:
         if os.getpid() not in self._open:
-            is_s3 = self._url.startswith(("s3://", "s3a://"))
-            system, folder = filesystem(self._url, _for_s3(self._options) if is_s3 else self._options)
-            if is_s3:
-                system.retries = 1
-            turn = contextlib.nullcontext() if system.async_impl else threading.Lock()
-            self._open.setdefault(os.getpid(), (system, _above(folder) if self._parent else folder, turn))
+            self._open.setdefault(os.getpid(), self._connect())
         return self._open[os.getpid()]
 
+    def _connect(self) -> Client:
+        """Options other than headers are aiohttp's, which only fsspec can honour."""
+        if self._url.startswith(("http://", "https://")) and set(self._options) <= {"headers"}:
+            from shardio.store.http_client import HttpClient
 
-def _above(url: str) -> str:
-    """The parent folder, with the same query. The top of a server or a bucket is its own parent."""
-    location, mark, query = url.partition("?")
-    scheme, slashes, path = location.rpartition("://")
-    return f"{scheme}{slashes}{path.rstrip('/').rsplit('/', 1)[0]}{mark}{query}"
+            return HttpClient(
+                above(self._url) if self._parent else self._url, self._options.get("headers", {})
+            )
 
+        from shardio.store.fsspec_client import FsspecClient
 
-def _for_s3(options: dict[str, Any]) -> dict[str, Any]:
-    """Retrying is left to us: botocore's attempts would multiply ours, and draw on the global generator."""
-    from fsspec.config import conf
-
-    config = {
-        "retries": {"total_max_attempts": 1},
-        "max_pool_connections": CONNECTIONS + 1,
-        "read_timeout": STALL,
-        **conf.get("s3", {}).get("config_kwargs", {}),
-        **options.get("config_kwargs", {}),
-    }
-    return {**options, "config_kwargs": config}
+        return FsspecClient(self._url, self._options, self._parent)

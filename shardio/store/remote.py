@@ -1,6 +1,6 @@
 """Datasets behind a URL. Bytes are fetched once into the cache or the spool, and read from there.
 
-remote (what is wanted) -> depot (who fetches it, and where to) -> prefix (retries) -> transfer (requests)
+remote (what is wanted) -> depot (who fetches it, and where to) -> prefix (retries) -> a client (requests)
 """
 
 from __future__ import annotations
@@ -18,10 +18,11 @@ from shardio.store.depot import Depot, Fetchers, Piece
 from shardio.store.files import Access, Range
 from shardio.store.local import MAP_FROM
 from shardio.store.manifest import File
-from shardio.store.prefix import CONNECTIONS, Prefix
+from shardio.store.prefix import Prefix
 from shardio.store.shelf import Cache
 from shardio.store.sizes import parse_size
 from shardio.store.spool import Spool, WindowShelf, private_folder
+from shardio.store.transfer import CONNECTIONS
 from shardio.store.url import is_remote, local_path
 
 CELL = 8 << 20

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+import socket
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from shardio.errors import UsageError
 
@@ -35,12 +36,27 @@ def public(url: str) -> str:
     return "::".join(re.split("[?#]", _LOGIN.sub("", link))[0] for link in links)
 
 
+def above(url: str) -> str:
+    """The parent folder, with the same query. The top of a server or a bucket is its own parent."""
+    location, mark, query = url.partition("?")
+    scheme, slashes, path = location.rpartition("://")
+    return f"{scheme}{slashes}{path.rstrip('/').rsplit('/', 1)[0]}{mark}{query}"
+
+
+def join_http(folder: str, path: str) -> str:
+    """The folder's query, such as a token, goes with each of its files."""
+    location, mark, query = folder.partition("?")
+    return f"{location.rstrip('/')}/{quote(path)}{mark}{query}"
+
+
 def describe(error: BaseException) -> str:
     """What a library's error says, as far as that is sure to hold no URL, header or key."""
     number = getattr(error, "errno", None)
     if isinstance(error, TypeError) and "unexpected keyword argument" in str(error):
         return str(error)
-    if isinstance(number, int) and number > 1:
+    if isinstance(error, socket.gaierror):
+        return "the host's name is not known"
+    if isinstance(number, int) and number > 1 and "SSL" not in type(error).__name__:
         return f"{type(error).__name__}: {os.strerror(number)}"
     return type(error).__name__
 

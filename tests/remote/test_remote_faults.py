@@ -4,29 +4,34 @@ import logging
 import pickle
 import random
 import socket
+import ssl
+import subprocess
 import traceback
 import warnings
 from collections import Counter
 
 import pytest
 from remote_tools import batches, flip, size_of
+from servers import HttpServer
 
 from shardio import DatasetError, ShardDataset, StorageError, UsageError
-from shardio.store import prefix, transfer
+from shardio.store import fsspec_client, http_client, prefix, remote
 from shardio.store.url import public
 
 
 @pytest.fixture(autouse=True)
 def short_stalls(monkeypatch):
-    monkeypatch.setattr(transfer, "STALL", 0.3), monkeypatch.setattr(prefix, "STALL", 0.3)
+    monkeypatch.setattr(http_client, "STALL", 0.5), monkeypatch.setattr(fsspec_client, "STALL", 0.5)
+    monkeypatch.setattr(fsspec_client, "SLOWEST", 1 << 26)
 
 
-@pytest.fixture(params=["http", "s3"])
+@pytest.fixture(params=["http", "aiohttp", "s3"])
 def reach(request, server, monkeypatch):
-    """The faulty server by either client: to read from a bucket takes nothing but ranges."""
+    """The faulty server by each client: to read from a bucket takes nothing but ranges."""
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    if request.param == "http":
-        return {"source": f"{server.url}/shards"}
+    if request.param != "s3":
+        options = {"client_kwargs": {}} if request.param == "aiohttp" else {}
+        return {"source": f"{server.url}/shards?token=1", "storage_options": options}
     options = {"key": "dummy-key", "secret": "dummy-secret", "endpoint_url": server.url}
     return {"source": "s3://shards", "storage_options": options}
 
@@ -73,7 +78,7 @@ def test_bits_that_flip_on_the_way_are_fetched_again(server, shards):
 def test_pauses_grow(server, pauses, monkeypatch, caplog):
     dataset, slept = ShardDataset(f"{server.url}/shards"), []
     server.fault = lambda request: 503
-    monkeypatch.setattr(prefix, "time", type("Clock", (), {"sleep": slept.append}))
+    monkeypatch.setattr(prefix, "time", type("Clock", (), {"sleep": slept.append, "monotonic": float}))
     store = dataset.schedule.selection.stores[0]
     with pytest.raises(StorageError, match=r"several attempts \(HTTP 503\)"):
         store.column("speaker")
@@ -87,6 +92,22 @@ def test_a_lasting_failure_is_not_skipped_as_damage(server, reach, fault, cause,
     server.fault = lambda request: fault if where in request.path else None
     with pytest.raises(StorageError, match=f"{where}.* cannot be read.*{cause}"):
         batches(**reach, on_error="skip", fields=["audio"], where=lambda c: c.score < 0.25)
+
+
+def test_a_server_that_stalls_for_good_is_given_up(server, monkeypatch):
+    monkeypatch.setattr(prefix, "GIVE_UP", 0.2)
+    server.fault = lambda request: "stall"
+    with pytest.raises(StorageError, match="TimeoutError"):
+        ShardDataset(f"{server.url}/shards")
+    assert len(server.log) == 1
+
+
+def test_an_outage_is_not_waited_out_for_each_index(server, monkeypatch):
+    monkeypatch.setattr(remote, "CONNECTIONS", 1)
+    server.fault = lambda request: 503 if "/index/" in request.path else None
+    with pytest.raises(StorageError):
+        batches(f"{server.url}/shards")
+    assert len({request.path for request in server.log if request.fault}) <= 2
 
 
 def test_errors_cross_from_workers(server):
@@ -156,6 +177,32 @@ def test_credentials_reach_the_server_and_nothing_else(server, fault, tmp_path, 
     shown += [dataset, dataset.state_dict(), caplog.text, *map(str, warned), *tmp_path.rglob("*")]
     assert word not in str(shown)
     assert {(r.query, r.authorization) for r in server.log} == {(query, "Basic bWU6aHVudGVyMg==")}
+
+
+def test_redirects_are_followed_and_take_no_credentials_to_another_host(server, shards, caplog):
+    caplog.set_level(logging.DEBUG)
+    with HttpServer(server.folder) as front:
+        front.fault, front.moved_to = lambda request: 307, server.url
+        url = f"{front.url.replace('//', '//me:pass@')}/shards?token=hunter2"
+        assert batches(url) == batches(shards)
+    assert all(r.authorization for r in front.log) and not any(r.authorization for r in server.log)
+    assert server.sent() <= size_of(shards) and "hunter2" not in caplog.text
+
+
+def test_https(server, shards, tmp_path, program, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=tests -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([program("openssl"), *request.split(), "-keyout", key, "-out", certificate], check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    secure = HttpServer(server.folder)
+    secure.socket = context.wrap_socket(secure.socket, server_side=True)
+    with secure:
+        url = f"{secure.url.replace('http', 'https')}/shards"
+        with pytest.raises(StorageError, match="certificate is not trusted"):
+            ShardDataset(url)
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        assert batches(url, 2) == batches(shards)
 
 
 def test_a_url_that_does_not_parse_shows_no_secret(server):

@@ -36,8 +36,17 @@ def test_each_byte_is_fetched_once(large, large_shards, small_windows, workers, 
     assert set(Counter(r.path for r in large.log if not r.path.endswith(".tar")).values()) == {1}
 
 
+def test_a_bucket_is_asked_for_each_byte_once(large, large_shards, small_windows, monkeypatch):
+    """SeaweedFS keeps no log of ranges, so the S3 client reads from the HTTP server here."""
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    options = {"key": "dummy-key", "secret": "dummy-secret", "endpoint_url": large.url}
+    assert batches("s3://shards", 2, storage_options=options) == batches(large_shards)
+    assert large.sent() <= size_of(large_shards)
+
+
 def test_spawned_workers_share_the_spool(large, large_shards):
     assert batches(f"{large.url}/shards", 2, "spawn") == batches(large_shards)
+    assert sum("/columns/samples" in request.path for request in large.log) == 1
     assert large.sent() <= 1.05 * size_of(large_shards)
 
 
@@ -185,14 +194,13 @@ def test_tars_that_lie_elsewhere(server, shards):
 
 @pytest.mark.parametrize(("scheme", "module"), [("http", "aiohttp"), ("s3", "s3fs")])
 def test_a_missing_package_names_its_extra(server, scheme, module, monkeypatch):
-    (
-        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url),
-        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true"),
-    )
-    script = f"import sys; sys.modules['{module}'] = None; from shardio_cli import main; main()"
-    command = [sys.executable, "-c", script, "cat", server.url.replace("http", scheme)]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert f"pip install 'shardio[{scheme}]'" in result.stderr and "Traceback" not in result.stderr
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    script = f"""import sys; sys.modules[{module!r}] = None
+from shardio.store.store import Access, Store
+Store({server.url.replace("http", scheme)!r}, Access(storage_options={{"client_kwargs": {{}}}}))"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stderr.endswith(f"pip install 'shardio[{scheme}]'\n")
 
 
 @pytest.mark.parametrize(("workers", "context"), [(0, None), (3, "fork")])

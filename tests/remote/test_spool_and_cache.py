@@ -126,6 +126,19 @@ def test_the_spool_goes_with_its_process(server, temporary, ending):
     assert eventually(lambda: not os.listdir(temporary))
 
 
+def test_the_spool_goes_with_the_workers_of_a_killed_job(large, temporary):
+    script = f"""import shardio, sys, torch.utils.data._utils.worker as worker
+worker.MP_STATUS_CHECK_INTERVAL = 0.1  # how often a worker looks whether its parent lives
+for batch in shardio.DataLoader(shardio.ShardDataset("{large.url}/shards", max_duration=6), num_workers=2):
+    print("training", flush=True), sys.stdin.read()"""
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as job:
+        assert job.stdout.readline() and size_of(temporary, "windows/*/*/*")
+        job.kill()
+    assert eventually(lambda: not list(temporary.glob("shardio-*")))
+
+
 def test_the_next_job_removes_what_a_dead_one_left_and_no_more(server, temporary):
     with reading(f"{server.url}/shards", temporary) as dying:
         (dead,) = temporary.iterdir()
