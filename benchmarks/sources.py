@@ -81,18 +81,16 @@ def pipes(settings: Settings) -> None:
     ours = _export(settings, data, cuts)
     with tempfile.TemporaryDirectory(dir=settings.folder) as name:
         work = Path(name)
-        parts = ["-r", work / "recordings.jsonl.gz", "-s", work / "supervisions.jsonl.gz"]
-        whole, trimmed = work / "whole.jsonl.gz", work / "trimmed.jsonl.gz"
-        shar = ["--audio", "flac", "--shard-size", cuts // PEER_SHARDS, "-j", WORKERS]
+        whole, trimmed = work / "cuts.jsonl.gz", work / "trimmed.jsonl.gz"
+        shar = ["--audio", "flac", "--shard-size", -(-cuts // PEER_SHARDS), "-j", WORKERS]
         (work / "mended.py").write_text(MENDED_LHOTSE)
         steps = [
             command("lhotse", "kaldi", "import", data, RATE, work, "-j", WORKERS),
-            command("lhotse", "cut", "simple", *parts, whole),
             command("lhotse", "cut", "trim-to-supervisions", "--discard-overlapping", whole, trimmed),
             command("python", work / "mended.py", "shar", "export", trimmed, work / "shar", *shar),
         ]
-        if sum(len(_cuts(path)) for path in work.glob("shar/cuts.*")) != cuts:
-            raise BenchmarkError("Lhotse did not export every segment.")
+        if (done := sum(len(_cuts(path)) for path in work.glob("shar/cuts.*.jsonl.gz"))) != cuts:
+            raise BenchmarkError(f"Lhotse exported {done} segments of {cuts}.")
     theirs = {key: sum(step[key] for step in steps) for key in ("wall", "cpu")}
     print(f"{cuts} segments of {PIPE_RECORDINGS} recordings of {PIPE_MINUTES} minutes, through `flac` pipes")
     print(f"shardio {_time(ours)}; Lhotse {_time(theirs)}, of which the Shar export {_time(steps[-1])}")

@@ -52,27 +52,23 @@ def header_of(where: str, chosen: dict[str, str]) -> Layout:
     if not head:
         raise InputError(f"{where} holds no cuts.")
     best, score = None, 0
-    for (number, line), delimiter in itertools.product(head, _DELIMITERS):
-        cells = [cell.strip().strip('"').strip() for cell in line.split(delimiter)]
-        roles = roles_of(cells, chosen)
-        if len(roles) > score and ("audio" in roles or roles.keys() >= {"id", "text"}):
-            if delimiter in ",;" and '"' in line:
-                cells = [
-                    cell.strip()
-                    for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                ]
-            padded = line.count(delimiter + " ") >= max(len(cells) - 1, 1)
-            best, score = (
-                Layout(delimiter, cells, number, padded, delimiter in ",;" or line.startswith('"')),
-                len(roles),
-            )
-        if (
-            best
-            and delimiter == _DELIMITERS[-1]
-            and (score > 1 or any(map(is_audio, re.split("[\t,;|]", line))))
-        ):
-            break
+    for number, line in head:
+        if score > 1 or any(is_audio(cell.strip('" ')) for cell in re.split(f"[{_DELIMITERS}]", line)):
+            break  # the rows have begun
+        for layout in _readings(number, line):
+            roles = roles_of(layout.columns, chosen)
+            if len(roles) > score and ("audio" in roles or roles.keys() >= {"id", "text"}):
+                best, score = layout, len(roles)
     return best or _headless(where, head)
+
+
+def _readings(number: int, line: str) -> Iterator[Layout]:
+    """A line as a header. Beside a tab or a `|`, commas and semicolons are punctuation."""
+    for delimiter in [mark for mark in "\t|" if mark in line] or ",;":
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        padded = line.count(delimiter + " ") >= max(len(cells) - 1, 1)
+        quoted = delimiter in ",;" or line.startswith('"')
+        yield Layout(delimiter, [cell.strip() for cell in cells], number, padded, quoted)
 
 
 def _headless(where: str, head: list[tuple[int, str]]) -> Layout:
@@ -82,13 +78,8 @@ def _headless(where: str, head: list[tuple[int, str]]) -> Layout:
     if len(rest) == 2 and rest[0].strip().isdigit() != rest[1].strip().isdigit() and is_audio(first):
         raise InputError(f"{where}:{number}: is the second cell a speaker or a text? Add a header line.")
     if len(rest) in (1, 2):
-        return Layout(
-            "|",
-            ["audio", "text", "normalized_text"][: 1 + len(rest)],
-            0,
-            all(cell.startswith(" ") for cell in rest),
-            first.startswith('"'),
-        )
+        columns = ["audio", "text", "normalized_text"][: 1 + len(rest)]
+        return Layout("|", columns, 0, all(cell.startswith(" ") for cell in rest), first.startswith('"'))
     for delimiter in "\t,;":
         cells = next(csv.reader([line], delimiter=delimiter))
         if len(cells) <= 2 and is_audio(cells[0].strip()):

@@ -19,7 +19,7 @@ from shardio.sources.values import seconds
 
 Manifest = dict[str, Any]
 
-MALFORMED = (KeyError, TypeError, AttributeError, IndexError, ArithmeticError, msgspec.ValidationError)
+MALFORMED = (KeyError, TypeError, AttributeError, IndexError, ArithmeticError, ValueError)
 SAME_LENGTH = 1e-3
 """Lhotse reads a whole recording for any cut whose duration is this close to the recording's."""
 OVERSHOOT = 0.5
@@ -36,20 +36,20 @@ class LhotseCuts:
             for raw, part, offset in _raw_supervisions(cut):
                 try:
                     supervisions.append(_supervision(raw, part, offset))
-                except (ValueError, *MALFORMED) as error:
+                except MALFORMED as error:
                     if not trim:
                         raise
                     yield rejected(raw.get("id"), origin, error)
             if trim and not any(_raw_supervisions(cut)):
                 raise BadCut(NOTHING_TO_TRIM)
-        except (ValueError, *MALFORMED) as error:
+        except MALFORMED as error:
             yield rejected(cut.get("id"), origin, error)
             return
         for only in supervisions if trim else [None]:
             try:
                 entry = self._entry(cut, origin, only)
                 yield supervised(entry, [alone(only)] if only else supervisions)
-            except (BadCut, *MALFORMED) as error:
+            except MALFORMED as error:
                 yield rejected(only.id if only else cut.get("id"), origin, error)
 
     def _entry(self, cut: Manifest, origin: str, only: Supervision | None) -> Entry:
@@ -153,6 +153,9 @@ class LhotseCuts:
 
 
 def rejected(cut_id: object, origin: str, error: Exception) -> Rejected:
+    """Raises what is no fault of this one cut, such as a command that is not allowed."""
+    if isinstance(error, InputError) and not isinstance(error, BadCut):
+        raise error
     reason = str(error)
     if isinstance(error, KeyError):
         reason = f"the manifest lacks the field {error}"

@@ -69,10 +69,11 @@ def _joined(parts: dict[str, list[str]], context: Context) -> Iterator[Entry | R
             for where, item in ((file, item) for file in files for item in documents(file)):
                 if isinstance(item, Rejected):
                     yield item
-                elif field not in item[1]:
-                    yield rejected(item[1].get("id"), item[0], KeyError(field))
-                else:
+                    continue
+                try:
                     groups.add(str(item[1][field]), (role, (where, *item)))
+                except MALFORMED as error:
+                    yield rejected(item[1].get("id"), item[0], error)
         for name, group in groups.streams():
             yield from _recording(name, group, trim, readers)
 
@@ -100,7 +101,7 @@ def _recording(
     for at, some in cuts if trim and first else [(origin, [manifest for _, _, manifest in supervisions])]:
         try:
             cut = _cut(recording, some, [manifest for _, _, manifest in features])
-        except (BadCut, *MALFORMED) as error:
+        except MALFORMED as error:
             yield rejected(some[0].get("id") if trim and some else name, at, error)
         else:
             yield from readers[where].entries(cut, at, trim)

@@ -77,7 +77,10 @@ def _joined(
             elif only is None or item[1].get("shard_id") in (*only, None):
                 name = os.path.basename(path_of(item[1], roles_of(item[1], chosen)))
                 is_part = _PART.search(name) and not any(member for _, _, member in groups.get(name))
-                groups.add(_PART.sub("", name) if is_part else name, (*item, None))
+                try:
+                    groups.add(_PART.sub("", name) if is_part else name, (*item, None))
+                except OverflowError as error:
+                    yield Rejected(stem(name), item[0], f"its metadata cannot be stored: {error}")
         for name, group in groups:
             rows = [(origin, row) for origin, row, _ in group if row is not None]
             members = [(tar, pointer) for tar, _, pointer in group if pointer]

@@ -76,6 +76,8 @@ def recognise(where: str, kind: str | None = None) -> Found:
     if not is_url(where) and not os.path.exists(where):
         raise InputError(f"{where} does not exist.")
     if not is_folder(where):
+        if not is_url(where) and not os.path.isfile(where):
+            raise InputError(f"{where} is a pipe or a device, and a source is read twice. Save it to a file.")
         return kind or _file_kind(where), [where]
     if kind in ("kaldi", "shar", "nemo-tar", "folder", "shardio"):
         return kind, [where]
@@ -137,17 +139,9 @@ def _folder(where: str) -> Found:
         return "webdataset", _one_split(where, tars)
     if "data" in names and any(suffix_of(n) == ".parquet" for n in _names_below(os.path.join(where, "data"))):
         return _folder(os.path.join(where, "data"))
-    splits = {
-        match[0]
-        for name in names
-        if not is_audio(name)
-        and (match := _SPLIT.match(name.lower()))
-        and is_folder(os.path.join(where, name))
-    }
-    if len(splits) > 1:
-        logging.getLogger("shardio").warning(
-            "%s: %s go into one dataset", where, " and ".join(sorted(splits))
-        )
+    splits = [name for name in names if _SPLIT.match(name.lower()) and not os.path.splitext(name)[1]]
+    if splits[1:]:
+        logging.getLogger("shardio").warning("%s: %s go into one dataset", where, ", ".join(splits))
     return "folder", [where]
 
 

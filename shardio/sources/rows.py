@@ -26,6 +26,7 @@ NAMES = {
     "end": "end endtime stop stoptime",
     "duration": "duration dur",
     "channel": "channel channelselector",
+    "rate": "samplerate samplingrate sr",
 }
 
 _NEMO = {"start": "offset", "end": "", "channel": "channelselector"}
@@ -33,6 +34,7 @@ _NEMO = {"start": "offset", "end": "", "channel": "channelselector"}
 Roles = dict[str, str]
 """The column that plays each role."""
 
+_RATE = re.compile(r"([1-9][0-9]{3,5})(?:\.0)?")
 _NOISE = re.compile(r"[\s_-]+|[(\[](?:s|sec|secs|seconds)[)\]]")
 
 
@@ -70,7 +72,7 @@ def _simple(name: str) -> str:
 
 
 def describe(entry: Entry, row: dict[str, Any], roles: Roles, used: Iterable[str] = ()) -> Entry:
-    """Take a row's text, speaker and language. All else but the `used` roles goes to `custom`."""
+    """Take a row's text, speaker, language and rate. All else but the `used` roles goes to `custom`."""
     rest = dict(row)
     for role in ("text", "speaker", "language"):
         value = rest.get(roles.get(role, ""))
@@ -80,6 +82,8 @@ def describe(entry: Entry, row: dict[str, Any], roles: Roles, used: Iterable[str
                 setattr(entry, role, str(value))
         elif role == "text":
             raise BadCut(f"its {roles[role]} is {value!r:.60}, not text")
+    if rate := _RATE.fullmatch(str(rest.get(roles.get("rate", "")))):  # Opus has none of its own
+        entry.sample_rate, used = int(rate[1]), [*used, "rate"]
     for role in used:
         rest.pop(roles.get(role, ""), None)
     entry.custom = {name: value for name, value in rest.items() if value is not None}

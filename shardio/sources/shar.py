@@ -111,7 +111,7 @@ def _from_tar(where: str, field: str) -> Iterator[Value]:
                 manifest["sources"][0].update(type=RESOLVED, source=data.pointer(tar))
             else:
                 manifest.get("array", manifest).update(storage_type=RESOLVED, storage_key=data.pointer(tar))
-        except (ValueError, *MALFORMED) as error:
+        except MALFORMED as error:
             raise InputError(f"{where}: {data.name} is not followed by a manifest of its {field}.") from error
         yield key, manifest
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -30,6 +31,9 @@ class _Table:
         check_chosen(where, named, context.options.columns)
         self._roles = roles_of(named, context.options.columns)
         self._audio = self._roles.get("audio") or self._roles.get("id") or named[0]
+        if "text" not in self._roles and "text" not in context.options.columns and named[1:]:
+            message = "%s has no usual column of transcripts. If it has one, pass --column text=NAME."
+            logging.getLogger("shardio").warning(message, where)
         self._types = {c: ColumnType(c, layout.decimal_comma) for c in named if c not in self._roles.values()}
 
     def entries(self) -> Iterator[Entry | Rejected]:

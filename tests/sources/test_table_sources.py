@@ -11,7 +11,7 @@ from servers import HttpServer
 
 from shardio import InputError, UsageError
 
-QUOTES = ['"Yes," she said.', '"An open quote', 'a "word" within', '"Whole"', "NA"]
+QUOTES = ['"Yes," she said, audio, text, all.', '"An open quote', 'a "word" within', '"Whole"', "NA"]
 
 
 def test_common_voice(tmp_path, export):
@@ -275,6 +275,9 @@ def test_sources_that_hold_nothing(tmp_path, export):
     for name in ("a.json", "b.csv", "c.txt", "d", "missing"):
         with pytest.raises(InputError, match=r"no cuts|no header|does not exist"):
             export(tmp_path / name)
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="is a pipe"):
+        export(tmp_path / "pipe")
     with pytest.raises(UsageError, match="kaldi"):
         export(tmp_path, kind="htk")
 
@@ -318,3 +321,10 @@ def test_lists_hold_for_the_folders_below_them(tmp_path, export):
     assert cuts.texts == {"ann/x/1": "ann", "bob/1": "bob"}
     assert cuts.rejected.keys() == {"1", f"{tmp_path}/caf\\xe9.wav"}
     assert list(export([tmp_path / "ann/x/1.wav", tmp_path / "bob/1.wav"])) == ["ann/x/1", "bob/1"]
+
+
+def test_opus_is_decoded_at_the_manifests_rate(tmp_path, export, run):
+    clip(tmp_path / "a.wav", 1)
+    run("ffmpeg", "-i", tmp_path / "a.wav", "-ar", 48000, tmp_path / "a.opus")
+    cut = export(jsonl(tmp_path / "m.json", [{"audio_filepath": "a.opus", "sample_rate": RATE}]))["a"]
+    assert (cut.sample_rate, cut.duration, cut.custom) == (RATE, 1.0, {})
