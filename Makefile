@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 # Outside programs that `make tools` installs come last, so that they shadow nothing.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test lint tools test-kaldifeat bench clean
+.PHONY: demo test lint tools test-kaldifeat test-install bench clean
 
 demo: $(VENV)/.core  ## export a small corpus, train, stop and resume
 	$(BIN)/shardio demo
@@ -18,12 +18,16 @@ lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 tools: .tools/.done  ## the outside programs that tests compare with; needs micromamba
 
 test-kaldifeat: $(VENV)/.test  ## compiles kaldifeat, which takes minutes
 	tools/build_kaldifeat.sh $(BIN)/python
 	$(BIN)/pytest tests/features -k kaldifeat
+
+test-install:  ## a wheel and a git URL, each in a clean environment; SPEECH=folder exports that too
+	tools/check_install.sh $(PYTHON) $(if $(SPEECH),"$(SPEECH)")
 
 bench: $(VENV)/.bench  ## SPEECH=folder cuts the corpora from real speech; else they are synthetic
 	$(BIN)/python -m benchmarks $(if $(SPEECH),--speech "$(SPEECH)") $(ARGS)
