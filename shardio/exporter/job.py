@@ -9,7 +9,8 @@ import contextlib
 import logging
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -53,6 +54,10 @@ class Claim(Struct, kw_only=True, omit_defaults=True):
     def equals(self, other: Claim | None) -> bool:
         """The same export, under the same names."""
         return other is not None and self.same(other) and self.series == other.series
+
+    def among(self, manifest: Manifest | None) -> Finished | None:
+        """This export's record in a manifest, if it was published."""
+        return next(filter(self.equals, exports_of(manifest)), None)
 
     def contrast(self, other: Claim) -> str:
         changed = [flag(name) for name, value in self.settings.items() if other.settings.get(name) != value]
@@ -104,11 +109,18 @@ def exports_of(manifest: Manifest | None) -> list[Finished]:
 class Job:
     def __init__(self, folder: Folder, settings: Settings, claim: Claim) -> None:
         self.folder, self.settings, self.claim, self.part = folder, settings, claim, settings.part_number
-        self.name = hex_checksum(msgspec.json.encode([claim.input, claim.settings, claim.append]))
-        self.staging = folder.work / self.name / f"staged-{self.part}"
+
+    @property
+    def name(self) -> str:
+        claim = self.claim
+        return hex_checksum(msgspec.json.encode([claim.input, claim.settings, claim.append, claim.series]))
+
+    @property
+    def staging(self) -> Path:
+        return self.folder.work / self.name / f"staged-{self.part}"
 
     def state_file(self, name: str) -> str:
-        return f"{STATE}/{self.name}/{name}"
+        return f"{STATE}/{self.name}/{name}".rstrip("/")
 
     def label(self, part: int) -> Label:
         return Label(export=self.claim.export, after=self.claim.after, part=part, parts=self.settings.parts)
@@ -119,9 +131,21 @@ class Job:
         place = f"-p{part:0{len(str(self.settings.parts - 1))}d}" * (self.settings.parts > 1)
         return f"{series}{place}-{self.claim.first + number:06d}"
 
-    def load(self, part: int) -> Checkpoint | None:
-        data = self.folder.read(self.state_file(f"checkpoint-{part}"))
-        return msgspec.json.decode(data, type=Checkpoint) if data else None
+    def load(self, parts: Iterable[int]) -> list[Checkpoint]:
+        """The checkpoints that these parts have, unless their shards were deleted since."""
+        saved = {part: self.folder.read(self.state_file(f"checkpoint-{part}")) for part in parts}
+        sizes, found = self.folder.contents() if any(saved.values()) else {}, []
+        for part, data in saved.items():
+            if not data:
+                continue
+            checkpoint = msgspec.json.decode(data, type=Checkpoint)
+            files = (file for shard in checkpoint.shards for file in shard.files())
+            if lost := next((file.path for file in files if sizes.get(file.path) != file.size), None):
+                work = f"part {part}" if self.settings.part else "the export"
+                log.warning(f"{self.folder.name}/{lost} is missing or truncated, so {work} must start over.")
+            else:
+                found.append(checkpoint)
+        return found
 
     def save(self, checkpoint: Checkpoint) -> None:
         self.folder.sync("", "index", self.state_file(""))
@@ -155,7 +179,7 @@ class Job:
             claim.series = exports[-1].series + (not claim.append)
         if claim.append and manifest:
             claim.first, claim.after = len(manifest.shards), exports[-1].export if exports else "indexed"
-        present = [*self.folder.sizes(), *self.folder.sizes("index")]
+        present = self.folder.contents()
         sole = isinstance(self.folder, LocalFolder) and not self.settings.part
         while any(map(claim.owns, present)) or (other and not sole and other.series == claim.series):
             claim.series += 1  # on a server, or in parts, the displaced export may still be running
@@ -188,20 +212,19 @@ class Job:
 
     def forget(self) -> None:
         """Delete the state of this export. The claim goes last, so that a rerun finishes the job."""
-        self.folder.remove(self.state_file("").rstrip("/"))
+        self.folder.remove(self.state_file(""))
         shutil.rmtree(self.staging.parent, ignore_errors=True)
         self.folder.remove(CLAIM)
 
     def _displace(self, other: Claim, manifest: Manifest | None) -> None:
         """Clear away another export's unfinished work, if that is wanted or it can be of no use."""
         job, where = Job(self.folder, self.settings, other), self.folder.name
-        if any(map(other.equals, exports_of(manifest))):
-            job.tidy(manifest)  # it was published
+        if other.among(manifest):
+            job.tidy(manifest)
             return
         published = {file.path for file in manifest.files()} if manifest else set()
-        present = [*self.folder.sizes(), *self.folder.sizes("index")]
-        files = [path for path in present if other.owns(path) and path not in published]
-        mended = other.stopped and (other.settings == self.claim.settings or not files)
+        tars = [path for path in self.folder.sizes() if path not in published and job._wrote(path)]
+        mended = other.stopped and (other.settings == self.claim.settings or not tars)
         if not (mended or self.settings.overwrite):
             way = f"delete {where}/{STATE}" if self.claim.append else "pass --overwrite"
             raise UsageError(
@@ -209,10 +232,20 @@ class Job:
                 f"Run that command again to finish it, or {way} to drop it."
             )
         log.warning(f"{where} holds an unfinished export with {self.claim.contrast(other)}. Starting anew.")
-        self.folder.remove(job.state_file("").rstrip("/"))  # first, so that no checkpoint outlives its shards
-        for path in files:
+        self.folder.remove(job.state_file(""))  # first, so that no checkpoint outlives its shards
+        for path in tars:
+            self.folder.remove(f"index/{path.removesuffix('.tar')}.idx")
             self.folder.remove(path)
         job.forget()
+
+    def _wrote(self, path: str) -> bool:
+        """Whether a file is one of this export's tars, by its label as well as its name."""
+        if not self.claim.owns(path):
+            return False
+        with self.folder.open(path) as file:
+            head = file.read(1024)
+        marks = f'"export":"{self.claim.export}"', f'"layer":"{path.partition("-")[0]}"'
+        return all(mark.encode() in head for mark in marks)
 
     def tidy(self, manifest: Manifest | None) -> None:
         """After publishing, delete the files of the dataset that was replaced, and then the state."""

@@ -59,8 +59,7 @@ def pack(
     work = hex_checksum(rows.tobytes() + msgspec.json.encode(labels))
     if saved := folder.read(receipt):
         done, shard = msgspec.json.decode(saved, type=tuple[str, Shard])
-        files = [file for layer in shard.layers.values() for file in (layer.index, layer.tar) if file]
-        if done == work and all(map(folder.holds, files)):
+        if done == work and all(map(folder.holds, shard.files())):
             return shard
     with contextlib.ExitStack() as stack:
         writers = {

@@ -46,10 +46,7 @@ def publish(job: Job, parts: list[Checkpoint], old: Manifest | None, workers: Wo
         rejected_size=_write_rejected(folder, earlier if base else 0, rejected),
     )
     if old and not base:
-        obsolete = [file.path for file in old.files() if not file.external]
-        obsolete += [name for export in exports_of(old) for name in export.markers]
-        obsolete += filter(_COLUMN_FILE.fullmatch, folder.sizes("columns"))
-        obsolete += [REJECTED] if earlier and not rejected else []
+        obsolete = _files_of(old, folder) + [REJECTED] * bool(earlier and not rejected)
         folder.write(job.state_file("obsolete"), msgspec.json.encode(obsolete))
     exports = [*(base.exports if base else []), msgspec.to_builtins(finished)]
     manifest = msgspec.structs.replace(manifest, columns=columns, exports=exports)
@@ -99,6 +96,14 @@ def _merge(parts: list[Checkpoint]) -> tuple[Tally, dict[str, Form]]:
                     f"The field {name!r} of part {number} differs from other parts': {difference}."
                 )
     return tally, forms
+
+
+def _files_of(manifest: Manifest, folder: Folder) -> list[str]:
+    """A dataset's own files, with the columns that earlier states of it left for their readers."""
+    named = {file.path for file in manifest.files() if not file.external}
+    named.update(name for export in exports_of(manifest) for name in export.markers)
+    own = (path for path in folder.contents() if path in named or _COLUMN_FILE.fullmatch(path))
+    return sorted(path for path in own if path.endswith((".tar", ".idx", ".bin")))
 
 
 def _write_marker(job: Job, part: int) -> str:

@@ -8,7 +8,7 @@ import os
 
 from shardio.codecs.audio import Audio, Encoded
 from shardio.codecs.resample import to_samples
-from shardio.errors import InputError
+from shardio.errors import CodecError, InputError
 from shardio.exporter.settings import Settings
 from shardio.exporter.tally import Note
 from shardio.sources import fetch
@@ -28,6 +28,7 @@ class Recording:
         self._reader = fetch.open_recording(entry.recording, entry.sample_rate)
         self.rate: int = self._reader.rate
         self._start = 0
+        self._damage = ""
 
     def close(self) -> None:
         self._reader.close()
@@ -44,7 +45,13 @@ class Recording:
         """
         reader, self._start = self._reader, start
         peek = peek or (start == 0 and reader.format in KEPT.get(self._codec, ()))
-        audio = reader.span(start, None if stop is None else stop + peek)
+        if self._damage:  # past damage, a decoder's position cannot be trusted
+            raise CodecError(self._damage)
+        try:
+            audio = reader.span(start, None if stop is None else stop + peek)
+        except CodecError as error:
+            self._damage = str(error)
+            raise
         ended = stop is None or start + audio.frames < stop + peek
         if stop is not None and peek and not ended:
             audio = dataclasses.replace(audio, samples=audio.samples[: stop - start])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import sys
 from collections.abc import Iterable
@@ -13,8 +12,9 @@ import tqdm
 from shardio.errors import ShardioError
 from shardio.exporter.catalog import Catalog, Task
 from shardio.exporter.settings import Settings
-from shardio.exporter.tally import Tally, size_in_words
+from shardio.exporter.tally import Tally
 from shardio.sources import fetch
+from shardio.words import size_in_words
 
 T = TypeVar("T")
 
@@ -51,27 +51,33 @@ def progress(tasks: list[Task], done: int, settings: Settings) -> tqdm.tqdm:
 
 def expectations(catalog: Catalog, settings: Settings) -> list[str]:
     """Say, before the long work, what the user may not expect. Returns the lines said."""
-    fields = {
-        name: count for name, count in catalog.fields.items() if getattr(settings, name, "auto") == "auto"
-    }
-    lines = (
-        Tally(catalog.count, fields={"features": fields["features"]}).warnings()
-        if "features" in fields
-        else []
-    )
-    entry = catalog.lossy
-    if entry and entry.recording and settings.audio in BYTES_A_SAMPLE:
-        with (
-            contextlib.suppress(ShardioError, OSError),
-            fetch.open_recording(entry.recording, entry.sample_rate) as r,
-        ):
-            channels = 1 if settings.channel is not None else len(entry.channels or range(r.channels))
-            samples = catalog.lossy_seconds * (settings.sample_rate or r.rate) * channels
-            lines.append(
-                "Segments of lossy audio are stored losslessly, which takes several times the room: "
-                f"expect about {size_in_words(samples * BYTES_A_SAMPLE[settings.audio])} for them. "
-                "--audio opus is smaller."
-            )
+    lines = []
+    features = catalog.fields.get("features") if settings.features == "auto" else None
+    if features:
+        lines += Tally(catalog.count, fields={"features": features}).warnings()
+    elif settings.audio == "none" and not settings.fbank:
+        lines.append("The dataset will hold neither audio nor features. See --audio and --features.")
+    if size := _lossy_size(catalog, settings):
+        lines.append(
+            "Segments of lossy audio are stored losslessly, which takes several times the room: "
+            f"expect about {size_in_words(size)} for them. --audio opus is smaller."
+        )
     for line in lines:
         log.warning(line)
     return lines
+
+
+def _lossy_size(catalog: Catalog, settings: Settings) -> float:
+    """An estimate that takes the first such recording's rate and channels for all."""
+    entry = catalog.lossy
+    if not entry or not entry.recording or settings.audio not in BYTES_A_SAMPLE:
+        return 0
+    try:
+        with fetch.open_recording(entry.recording, entry.sample_rate) as reader:
+            rate, channels = reader.rate, len(entry.channels or range(reader.channels))
+    except ShardioError:  # its task will report it
+        return 0
+    samples = (
+        catalog.lossy_seconds * (settings.sample_rate or rate) * (channels if settings.channel is None else 1)
+    )
+    return samples * BYTES_A_SAMPLE[settings.audio]

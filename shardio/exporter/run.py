@@ -75,7 +75,7 @@ def _export(sources: list[Any], folder: Folder, settings: Settings, executor: Ex
                 return _summary(folder, finished)
             raise UsageError(f"Another command has just changed {folder.name}. Run this one again.")
         job.begin(old, catalog.cuts.hexdigest())
-    state = job.load(job.part) or Checkpoint(forms_of(existing) if existing else {})
+    (state,) = job.load([job.part]) or [Checkpoint(forms_of(existing) if existing else {})]
     said = report.expectations(catalog, settings)
     with (
         start_workers(_jobs(settings, tasks, executor), executor, settings.scheduler) as workers,
@@ -92,18 +92,28 @@ def _export(sources: list[Any], folder: Folder, settings: Settings, executor: Ex
 
 
 def _finish(job: Job, state: Checkpoint, workers: Workers) -> Summary:
-    """Publish the dataset, unless other parts are still to come."""
     with job.alone():
-        parts = [job.load(part) for part in range(job.settings.parts)]
-        old = _manifest(job)
-        if finished := _finished(job, old):  # another part ended at the same time, and was quicker
-            return _summary(job.folder, finished)
-        job.check_claim()
-        done = [part for part in parts if part and part.done]
-        if len(done) == len(parts):
-            return _summary(job.folder, publish(job, done, old, workers))
+        try:
+            finished = _publish_if_last(job, workers)
+        except (FileNotFoundError, UsageError):  # on a server, another part may have published meanwhile
+            if not (finished := job.claim.among(_manifest(job))):
+                raise
+            job.folder.remove(job.state_file(""))
+    if finished:
+        return _summary(job.folder, finished)
+    if not job.settings.part:
+        raise DatasetError(f"Shards were deleted from {job.folder.name} during the export. Run it again.")
     size = sum(shard.size for shard in state.shards)
     return Summary.of(job.folder.name, state.tally, len(state.shards), size, published=False)
+
+
+def _publish_if_last(job: Job, workers: Workers) -> Finished | None:
+    old = _manifest(job)
+    if finished := job.claim.among(old):
+        return finished
+    job.check_claim()
+    done = [part for part in job.load(range(job.settings.parts)) if part.done]
+    return publish(job, done, old, workers) if len(done) == job.settings.parts else None
 
 
 def _as_list(source: Any) -> list[Any]:
@@ -142,14 +152,14 @@ def _finished(job: Job, manifest: Manifest | None) -> Finished | None:
         grown = len(manifest.exports) > 1 or list(manifest.fields) != mine.fields
         if grown or (claim and claim.same(mine)) or not all(map(folder.holds, files)):
             return None
-    sizes = folder.sizes() | folder.sizes("index") | folder.sizes("columns")
+    sizes = folder.contents()
     if lost := [file.path for file in files if sizes.get(file.path) != file.size]:
         raise DatasetError(
             f"{folder.name} holds this export, but {lost[0]} is missing or truncated. "
             "Restore it, or export again with --overwrite."
         )
     if own:
-        job.tidy(manifest)
+        Job(folder, settings, mine).tidy(manifest)
     return mine
 
 

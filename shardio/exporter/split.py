@@ -13,6 +13,8 @@ from shardio.codecs.resample import to_samples
 from shardio.cut import Supervision
 from shardio.sources.entry import Entry
 
+_HINT_ERROR = 0.5
+"""Seconds by which a declared duration may be off."""
 _FAR = 1 << 48
 """Past the end of any recording."""
 
@@ -36,6 +38,8 @@ def bounds(entry: Entry, rate: int, every: float) -> Iterator[tuple[int, int]]:
         if before and stop < blocks[before - 1][1]:
             begin, end = blocks[before - 1]
             stop = begin if begin > start else end
+            if stop == end and entry.duration and end > to_samples(entry.duration - _HINT_ERROR, rate):
+                stop = _FAR  # the speech runs to the cut's end, so leave no sliver after it
         yield start, stop
         start = stop
 
@@ -48,7 +52,7 @@ def divisible(entry: Entry) -> bool:
     if entry.text and sorted(entry.text.split()) != sorted(timed.split()):
         return False
     lengths = [other.duration for other in entry.recordings.values()]
-    return all(abs(length - entry.duration) < 0.5 for length in lengths if length and entry.duration)
+    return all(abs(length - entry.duration) < _HINT_ERROR for length in lengths if length and entry.duration)
 
 
 def piece(entry: Entry, number: int, start: int, stop: int, rate: int, last: bool) -> Entry:

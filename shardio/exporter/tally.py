@@ -7,6 +7,8 @@ import enum
 import numpy as np
 from msgspec import Struct
 
+from shardio.words import counted, size_in_words
+
 LONG_SECONDS = 600
 
 
@@ -89,12 +91,3 @@ class Summary(Struct, frozen=True):
         parts.append(f"{self.rejected:,} rejected{' (see rejected.jsonl)' * bool(self.rejected)}")
         waiting = "" if self.published else ". The last part to finish will publish the dataset."
         return f"{self.dest}: {', '.join(parts)}{waiting}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def size_in_words(size: float) -> str:
-    power = min((len(str(int(size))) - 1) // 3, 4)
-    return f"{size / 1000**power:.1f} {' kMGT'[power].strip()}B"

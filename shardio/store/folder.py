@@ -76,6 +76,10 @@ class Folder(ABC):
         except FileNotFoundError:
             return None
 
+    def contents(self) -> dict[str, int]:
+        """The size of every file in the places where a dataset has its own."""
+        return self.sizes() | self.sizes("index") | self.sizes("columns")
+
     def holds(self, file: File) -> bool:
         """Whether the file is there, with the right bytes."""
         digest = running_checksum()

@@ -67,6 +67,9 @@ class Shard(Struct, frozen=True):
     """The bytes of its tars when first written. Plans depend on it, so added layers leave it alone."""
     layers: dict[str, Layer]
 
+    def files(self) -> list[File]:
+        return [file for layer in self.layers.values() for file in (layer.index, layer.tar) if file]
+
 
 class Manifest(Struct, frozen=True, kw_only=True):
     version: int = VERSION
@@ -86,10 +89,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
     def files(self) -> list[File]:
         """Every file that the manifest names."""
-        layers = [layer for shard in self.shards for layer in shard.layers.values()]
-        files = [column.file for column in self.columns.values()]
-        files += [file for layer in layers for file in (layer.index, layer.tar)]
-        return [file for file in files if file]
+        files = [column.file for column in self.columns.values() if column.file]
+        return files + [file for shard in self.shards for file in shard.files()]
 
     def encode(self) -> bytes:
         """Readable JSON, one line a shard. The first line holds the checksum of all the others."""

@@ -152,6 +152,25 @@ def test_s3_holds_what_a_folder_would(s3, url, dest, small_groups):
     assert len(Store(url, Access(storage_options=s3.options))) == 4 and len(manifest(dest)["exports"]) == 1
 
 
+def test_two_parts_may_publish_to_s3_at_once(s3, url, tmp_path, dest, monkeypatch):
+    from shardio.exporter import publish
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(publish, "build_columns", build_columns)
+        monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "other"))
+        assert export(source, url, part="0/2", storage_options=s3.options, on_error="skip").published
+        return build_columns(*arguments)
+
+    source, build_columns = [*cuts(6), *cuts(1)], publish.build_columns
+    (tmp_path / "other").mkdir()
+    for part in "0/2", "1/2":
+        export(source, dest, part=part, on_error="skip")
+    monkeypatch.setattr(publish, "build_columns", overtaken)
+    for part in "0/2", "1/2":
+        summary = export(source, url, part=part, storage_options=s3.options, on_error="skip")
+    assert summary.published and objects(s3, url) == files(dest)
+
+
 def test_an_export_to_s3_that_was_taken_over_damages_nothing(corpus, s3, url, tmp_path, monkeypatch):
     (tmp_path / "other").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "other"))

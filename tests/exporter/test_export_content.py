@@ -102,6 +102,29 @@ def test_a_short_overhang_is_clamped_and_a_long_one_refused(tmp_path, dest):
     assert [name for name, _ in rejected(dest)] == ["far", "past"]
 
 
+def test_no_segment_is_stored_from_past_damage_in_a_stream(tmp_path, dest, program):
+    convert = [
+        program("ffmpeg"),
+        "-v",
+        "error",
+        "-i",
+        write(tmp_path / "r.wav", noise(0, 60)),
+        "-f",
+        "flac",
+        "-",
+    ]
+    data = subprocess.check_output(convert)
+    (tmp_path / "r.flac").write_bytes(data)
+    rows = [(f"u{n:02}", "r", n, n + 1) for n in range(60)]
+    source = segments(tmp_path / "data", rows, {"r": tmp_path / "r.flac"})
+    export(source, tmp_path / "whole")
+    (tmp_path / "r.flac").write_bytes(data[: len(data) // 2] + bytes(50) + data[len(data) // 2 + 50 :])
+    summary = export(source, dest, on_error="skip")
+    whole = stored(tmp_path / "whole")
+    assert summary.cuts + summary.rejected == 60 and 0 < summary.cuts < 60
+    assert all(cut == whole[name] for name, cut in stored(dest).items())
+
+
 def test_the_size_of_lossy_segments_is_foretold(samples, tmp_path, dest, caplog, program):
     speech = np.concatenate(
         [soundfile.read(p)[0] for p in sorted((samples / "librispeech").rglob("*.flac"))[:4]]

@@ -111,6 +111,26 @@ def test_staging_that_a_power_cut_damaged_is_redone(tmp_path, dest, small_groups
     assert staged and files(dest) == files(tmp_path / "whole")
 
 
+def test_shards_that_were_deleted_are_written_again(tmp_path, dest, small_groups):
+    export(cuts(40), tmp_path / "whole", cuts_per_shard=4)
+    assert stopped_export(kill, 7, cuts(40), dest, only=".tar", cuts_per_shard=4)
+    (dest / "cuts-000000.tar").unlink()
+    export(cuts(40), dest, cuts_per_shard=4)
+    assert files(dest) == files(tmp_path / "whole")
+
+
+def test_dropping_unfinished_work_spares_files_with_names_like_its_own(dest):
+    assert stopped_export(kill, 2, cuts(9), dest, only=".tar", cuts_per_shard=2)
+    shutil.copy(dest / "cuts-000000.tar", dest / "backup-000000.tar")
+    (dest / "cuts-000009.tar").write_bytes(b"theirs")
+    export(cuts(1), dest, overwrite=True)
+    assert {path.name for path in dest.glob("*.tar")} == {
+        "backup-000000.tar",
+        "cuts-000009.tar",
+        "cuts-v2-000000.tar",
+    }
+
+
 def test_everything_is_synced_before_the_manifest_names_it(dest, monkeypatch):
     def recorded(descriptor):
         synced.append((os.fstat(descriptor).st_ino, (dest / "shardio.json").exists()))

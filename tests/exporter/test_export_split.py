@@ -56,6 +56,14 @@ def test_pieces_end_between_transcripts(dest):
     assert "1 cut left longer than --split-every" in summary.warnings[0]
 
 
+def test_speech_that_fills_a_cut_leaves_no_sliver(tmp_path, dest):
+    said = [Supervision("a", 0, 3, text="words")]
+    export(
+        [Cut("a", 3, audio=write(tmp_path / "a.wav", noise(0, 3.01)), supervisions=said)], dest, split_every=1
+    )
+    assert [(cut["id"], cut["samples"]) for cut in pieces(dest)] == [("a", 48160)]
+
+
 @pytest.mark.parametrize("untimed", [{"text": "words without times"}, {"features": np.zeros((300, 2))}])
 def test_a_cut_that_cannot_be_divided_stays_whole_and_is_reported(dest, untimed):
     summary = export([Cut("a", 0, RATE, audio=noise(0, 3), **untimed)], dest, split_every=1)
