@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from .export import _channel
+from .export import parse_channel
 
 
 @click.command("add")
@@ -15,7 +15,7 @@ from .export import _channel
     "--feature-step", metavar="STEP", type=float, help="Round features to this step. 0 is lossless."
 )
 @click.option("--sample-rate", metavar="HZ", type=int, help="Resample the audio for the features.")
-@click.option("--channel", metavar="N|mix", callback=_channel, help="The channel to compute them from.")
+@click.option("--channel", metavar="N|mix", callback=parse_channel, help="The channel to compute them from.")
 @click.option(
     "--field",
     "fields",

@@ -6,13 +6,15 @@ from typing import Any
 import click
 
 
-def _columns(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+def parse_columns(
+    context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, str]:
     if not all("=" in pair for pair in pairs):
         raise click.BadParameter("give ROLE=NAME, such as text=sentence")
     return dict(pair.split("=", 1) for pair in pairs)
 
 
-def _channel(context: click.Context, parameter: click.Parameter, value: str | None) -> int | str | None:
+def parse_channel(context: click.Context, parameter: click.Parameter, value: str | None) -> int | str | None:
     return int(value) if value and value.isdecimal() else value
 
 
@@ -25,7 +27,7 @@ def _channel(context: click.Context, parameter: click.Parameter, value: str | No
     "columns",
     metavar="ROLE=NAME",
     multiple=True,
-    callback=_columns,
+    callback=parse_columns,
     help="For tables: the column that holds audio, text, id and so on.",
 )
 @click.option("--audio-root", metavar="DIR", help="Where the audio lies, if not where the source says.")
@@ -43,7 +45,10 @@ def _channel(context: click.Context, parameter: click.Parameter, value: str | No
 )
 @click.option("--sample-rate", metavar="HZ", type=int, help="Resample all audio.")
 @click.option(
-    "--channel", metavar="N|mix", callback=_channel, help="Keep one channel, counted from 0, or the mean."
+    "--channel",
+    metavar="N|mix",
+    callback=parse_channel,
+    help="Keep one channel, counted from 0, or the mean.",
 )
 @click.option(
     "--features",

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from .export import _columns
+from .export import parse_columns
 
 
 @click.command("index")
@@ -21,7 +21,7 @@ from .export import _columns
     "columns",
     metavar="ROLE=NAME",
     multiple=True,
-    callback=_columns,
+    callback=parse_columns,
     help="The JSON key or member that holds audio, text, speaker or language.",
 )
 @click.option("--root", metavar="DIR", help="The folder that the tars lie under.  [default: DEST's parent]")

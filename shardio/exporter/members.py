@@ -65,7 +65,7 @@ class CutBuilder:
         """An array that the source brought. It is stored exactly, unless a step is given for features."""
         features = name == "features"
         step = self.settings.feature_step if features and array.dtype.kind == "f" else None
-        padding = _silence(source.config) if features else 0.0
+        padding = silence_of(source.config) if features else 0.0
         shift = None if source.axis else source.frame_shift
         self._add(name, array, shift, step or 0.0, padding, source.config)
 
@@ -137,7 +137,7 @@ def _decode(stored: Encoded) -> Audio:
     return Audio.of(samples.T, stored.rate)
 
 
-def _silence(config: dict[str, Any] | None) -> float:
+def silence_of(config: dict[str, Any] | None) -> float:
     """What pads a source's features: the silence of their preset, else what Lhotse pads all with."""
     kind = str((config or {}).get("preset") or (config or {}).get("type"))
     return FbankConfig("whisper" if "whisper" in kind else "kaldi" if kind == "kaldi" else "lhotse").silence

@@ -27,6 +27,7 @@ from shardio.exporter.workers import one_torch_thread
 from shardio.features.config import ASSUMED_RATE
 from shardio.sources import fetch
 from shardio.sources.entry import ArrayEntry, Entry, Pointer, Rejected
+from shardio.sources.files import without_secrets
 
 _BAD_INPUT = (ShardioError, OSError, msgspec.MsgspecError)
 
@@ -197,9 +198,8 @@ class _Stager:
         if cause := machine_fault(error):
             raise cause
         cut.done = True
-        pointer, reason = cut.entry.recording, str(error)
-        if pointer and pointer.where not in reason + cut.entry.origin:
-            reason = f"{pointer.where}: {reason}"
+        where = without_secrets(cut.entry.recording.where) if cut.entry.recording else ""
+        reason = str(error) if where in f"{error} {cut.entry.origin}" else f"{where}: {error}"
         self._reject(cut.position, Rejected(cut.entry.id, cut.entry.origin, reason))
 
     def _reject(self, position: int, cut: Rejected) -> None:

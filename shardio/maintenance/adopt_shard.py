@@ -13,7 +13,7 @@ from shardio.codecs import arrays
 from shardio.codecs.reader import check
 from shardio.codecs.resample import to_samples
 from shardio.errors import CodecError, InputError
-from shardio.exporter.members import CutBuilder, _silence
+from shardio.exporter.members import CutBuilder, silence_of
 from shardio.exporter.rejects import stop_unless_skipping
 from shardio.exporter.settings import Settings
 from shardio.exporter.staging import Form
@@ -160,7 +160,7 @@ def _array(data: bytes, source: ArrayEntry, layer: str, name: str) -> tuple[Fiel
         source.stop is not None and shape[source.axis : source.axis + 1] > (source.stop + 1,)
     ):
         raise InputError(f"it is a part of an array. {_COPY}")
-    padding = _silence(source.config) if name == "features" else 0.0
+    padding = silence_of(source.config) if name == "features" else 0.0
     shift = None if source.axis else source.frame_shift
     return Field("array", layer, "foreign", dtype.name, shift, 0.0, padding, source.config), shape
 

@@ -1,5 +1,5 @@
 import pytest
-from exported import Corpus
+from exporting import Corpus
 
 
 @pytest.fixture

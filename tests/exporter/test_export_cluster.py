@@ -9,7 +9,7 @@ import uuid
 
 import psutil
 import pytest
-from exported import cuts, export, files, manifest, rejected, run, stored
+from exporting import cuts, export, files, manifest, rejected, run, stored
 from servers import s3_server
 
 from shardio import Cut, ShardioError, UsageError

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 from click.testing import CliRunner
-from exported import COMMAND, cuts, export, files, noise, rejected, run, segments, stored, write
+from exporting import COMMAND, cuts, export, files, noise, rejected, run, segments, stored, write
 
 from shardio import UsageError
 from shardio_cli import main

@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 import soundfile
-from exported import RATE, cuts, export, manifest, noise, rejected, samples_of, segments, stored, write
+from exporting import RATE, cuts, export, manifest, noise, rejected, samples_of, segments, stored, write
 
 import shardio
 from shardio import Cut, InputError, Supervision

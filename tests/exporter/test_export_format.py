@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import xxhash
 import zstandard
-from exported import RATE, cuts, export, manifest, noise, samples_of, stored
+from exporting import RATE, cuts, export, manifest, noise, samples_of, stored
 
 import shardio
 

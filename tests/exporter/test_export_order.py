@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from exported import RATE, cuts, export, files, lhotse_manifest, manifest, noise, rejected, stored, write
+from exporting import RATE, cuts, export, files, lhotse_manifest, manifest, noise, rejected, stored, write
 
 from shardio import Cut, InputError
 

@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 import pytest
-from exported import RATE, cuts, export, files, manifest, noise, rejected, stored, write
+from exporting import RATE, cuts, export, files, manifest, noise, rejected, stored, write
 
 from shardio import Cut, DatasetError, InputError, ShardioError, UsageError
 from shardio.store.store import Store

@@ -5,7 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from exported import RATE, export, noise, rejected, samples_of, segments, stored, write
+from exporting import RATE, export, noise, rejected, samples_of, segments, stored, write
 
 from shardio import Cut, Supervision
 from shardio.codecs import arrays
