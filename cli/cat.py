@@ -8,6 +8,8 @@ import click
 
 from shardio.errors import CursorError, UsageError
 
+from .options import cache_dir, root
+
 
 @click.command("cat")
 @click.argument("dataset")
@@ -23,9 +25,9 @@ from shardio.errors import CursorError, UsageError
 @click.option("--fields", metavar="NAME,...", help="The audio and arrays to write. Default: all.")
 @click.option("--shuffle/--no-shuffle", default=True, show_default=True)
 @click.option("--seed", type=click.IntRange(-(1 << 63), (1 << 64) - 1), metavar="N", default=0)
-@click.option("--cache-dir", metavar="DIR", help="Keep remote data here.")
+@cache_dir
 @click.option("--cache-size", metavar="SIZE", help="The most that the cache may hold, such as 200GB.")
-@click.option("--root", metavar="DIR", help="Where tars that were indexed in place lie.")
+@root
 def command(dataset: str, fields: str | None, shuffle: bool, seed: int, **options: Any) -> None:
     """Write one rank's share of an epoch to standard output, as a tar.
 

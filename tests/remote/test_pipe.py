@@ -110,6 +110,34 @@ def test_a_loaders_cursor_resumes_on_other_ranks(shards, tmp_path):
     assert sorted(map(number_of, ids_of(item for items in (head, *rest) for item in items))) == [*range(150)]
 
 
+def test_added_layers(server):
+    folder = server.folder / "shards"
+    shardio.add(folder, "text", lambda batch: [text.upper() for text in batch.texts], fields=[])
+    shardio.add(folder, "size", lambda batch: [len(text) for text in batch.texts], fields=[])
+    shardio.add(folder, "Rare.Codes", lambda b: [np.arange(len(t)) if "7" in t else None for t in b.texts])
+    stream = cat(f"{server.url}/shards", max_duration=12)
+    assert record(read(stream)) == record(ShardDataset(folder, max_duration=12))
+    (cut,) = (cut for batch in read(stream) for cut in batch.cuts if cut.id == "cut-7")
+    assert (cut.text, cut["size"], cut["Rare.Codes"].tolist()) == ("TEXT 7 ", 7, [*range(7)])
+    with tarfile.open(fileobj=io.BytesIO(stream)) as archive:
+        assert archive.extractfile("cut-7.txt").read() == b"TEXT 7 "
+
+
+def test_tars_indexed_in_place(server):
+    with webdataset.TarWriter(str(server.folder / "theirs.tar")) as writer:
+        for number in range(12):
+            audio = io.BytesIO()
+            soundfile.write(audio, noise(number), 16000, format="WAV")
+            writer.write({"__key__": f"cut-{number}", "wav": audio.getvalue(), "txt": "text"})
+    folder = server.folder / "indexed"
+    assert (
+        CliRunner().invoke(main, ["index", "-j1", f"{server.folder}/theirs.tar", str(folder)]).exit_code == 0
+    )
+    cuts = list(read(cat(f"{server.url}/indexed")))
+    assert len(cuts) == 12 and record(cuts) == record(ShardDataset(folder))
+    assert all(np.array_equal(cut.audio * 32768, noise(number_of(cut.id))) for cut in cuts)
+
+
 def test_odd_ids_and_texts(tmp_path):
     ids, texts = ["a.b/c", "語" * 300, "../x", "filler~0"], [None, "", "línea\n2", "\0"]
     cuts = [

@@ -146,6 +146,17 @@ def test_epochs_single_cuts_and_mixtures(large, large_shards, shards):
     assert epochs(f"{large.url}/shards") == epochs(large_shards)
 
 
+def test_an_endless_stream_beside_a_loader_that_forks(large, large_shards, small_windows, temporary):
+    def train(source):
+        steps = iter(ShardDataset(source, max_duration=40, repeat=True))
+        head = record(islice(steps, 2))  # threads are fetching the next window as the workers fork
+        return head, batches(source, 2, shuffle=False), record(islice(steps, 60))
+
+    large.delay = 0.01
+    assert train(f"{large.url}/shards") == train(large_shards)
+    assert eventually(lambda: not size_of(temporary, "windows/*/*/*"))
+
+
 def test_random_access(server, shards):
     far, near = (ShardDataset(source, max_duration=5) for source in (f"{server.url}/shards", shards))
     assert record(far.largest_batches()) == record(near.largest_batches())

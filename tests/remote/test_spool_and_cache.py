@@ -212,6 +212,16 @@ def test_cuts_read_at_random_are_cached_too(server, tmp_path):
     assert largest() == largest() and len(server.log) == 1
 
 
+def test_a_cache_may_be_deleted_in_the_middle_of_an_epoch(large, large_shards, small_windows, tmp_path):
+    items = []
+    for item in ShardDataset(f"{large.url}/shards", max_duration=12, cache_dir=tmp_path / "cache"):
+        items.append(item)
+        if len(items) in (5, 20):
+            shutil.rmtree(tmp_path / "cache", ignore_errors=True)
+    assert record(items) == batches(large_shards)
+    assert {path.stat().st_mode & 0o077 for path in tmp_path.glob("cache/*/**/*")} == {0}
+
+
 def test_a_small_cache_stays_in_bounds_and_keeps_its_part(large, large_shards, small_windows, tmp_path):
     cache, total = tmp_path / "cache", size_of(large_shards)
     dataset = ShardDataset(f"{large.url}/shards", max_duration=12, cache_dir=cache, cache_size="8 MB")
