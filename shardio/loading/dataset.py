@@ -13,6 +13,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from shardio.cut import Cut
 from shardio.errors import CursorError, UsageError
+from shardio.features.cuda import explained_in_fork
 from shardio.loading import lightning
 from shardio.loading.batch import Batch
 from shardio.loading.buffers import Pool, process_pool
@@ -180,11 +181,15 @@ class ShardDataset(IterableDataset[Any]):
         """This rank's worst batches of the epoch, for a memory check before training.
 
         They are those with the longest cut, the most cuts, the most padded seconds and the most padded text.
+        On several ranks there are always four, even if some are the same, so that DDP stays in step.
         """
         epoch = (self.tracker.delivered or self.tracker.position.start()).epoch
+        steps = largest_steps(self.schedule, epoch, self.ranks)
+        if self.ranks.world_size > 1:
+            steps = list(itertools.islice(itertools.cycle(steps or [[]]), 4))
         with self.schedule.readers() as readers:
             maker = self._maker(readers)
-            return [maker.make(cuts, None) for cuts in largest_steps(self.schedule, epoch, self.ranks)]
+            return [maker.make(cuts, None) for cuts in steps]
 
     def __iter__(self) -> Iterator[Any]:
         start, info = self.tracker.position.start(), get_worker_info()
@@ -210,7 +215,7 @@ class ShardDataset(IterableDataset[Any]):
 
         in_worker = get_worker_info() is not None
         if start.cursor:
-            with self.schedule.readers() as readers:
+            with self.schedule.readers() as readers, explained_in_fork():
                 maker = self._maker(readers)
                 for step in self.schedule.walk(start.cursor, self.ranks, turns, readers):
                     item = [maker.make(step.cuts, step.after)]

@@ -12,6 +12,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from shardio.cut import Cut
 from shardio.errors import UsageError
+from shardio.features.cuda import explained_in_fork
 from shardio.loading import lightning
 from shardio.loading.dataset import ShardDataset
 from shardio.loading.position import Start
@@ -134,4 +135,5 @@ class _Wrap:
     def __call__(self, made: Any) -> _Parcel:
         items = made if isinstance(made, list) else [made]
         cursors = [item.cursor for item in items]
-        return _Parcel((list(map(self.convert, items)) if self.convert else items)[::-1], cursors[::-1])
+        with explained_in_fork():
+            return _Parcel((list(map(self.convert, items)) if self.convert else items)[::-1], cursors[::-1])
