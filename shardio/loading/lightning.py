@@ -23,6 +23,8 @@ def before_pass(dataset: ShardDataset) -> None:
         unrestored = _restore_early(loop)
         if loop.restarting:
             _count_from_cursor(loop, dataset)
+        elif loop.trainer.ckpt_path and loop.is_resuming:
+            _restore_between_epochs(loop, dataset)
         if unrestored:
             unrestored.update(loop.epoch_loop.state_dict(prefix="epoch_loop."))
         if dataset.cursor == Cursor():  # a dataset that `train_dataloader` builds anew for each epoch
@@ -62,6 +64,17 @@ def _restore_early(loop: Any) -> dict[str, Any] | None:
         loop.load_state_dict(saved)
         loop._load_combined_loader_states()
     return saved
+
+
+def _restore_between_epochs(loop: Any, dataset: ShardDataset) -> None:
+    """Here the Trainer ignores the saved state, though `limit_train_batches` ends epochs amid the data."""
+    loaders = [loader for loader in loop._combined_loader.flattened if hasattr(loader, "load_state_dict")]
+    for loader, state in zip(loaders, loop._combined_loader_states_to_load, strict=False):
+        if getattr(loader, "dataset", None) is dataset and "shard" in state:
+            if state["shard"] or state["offset"]:
+                dataset.load_state_dict(state)
+            else:  # the data may change between epochs
+                dataset.set_epoch(state["epoch"])
 
 
 def _count_from_cursor(loop: Any, dataset: ShardDataset) -> None:
