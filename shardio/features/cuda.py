@@ -12,8 +12,8 @@ def refuse_in_fork() -> None:
     """Call before using CUDA."""
     if torch.cuda._is_in_bad_fork():
         raise UsageError(
-            "Features can't be computed with CUDA in a forked DataLoader worker. Leave the extractor on the "
-            "CPU; or load fields=['audio'] and call Fbank in the training loop; or pass "
+            "CUDA can't be used in a forked DataLoader worker. Keep transforms, extractors and collate_fn on "
+            "the CPU; or load fields=['audio'] and call Fbank in the training loop; or pass "
             "multiprocessing_context='spawn' to the DataLoader."
         )
 
