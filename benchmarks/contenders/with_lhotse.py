@@ -1,0 +1,114 @@
+"""Lhotse Shar, set up as in Lhotse's tutorials on Shar and on resumable indexed loading.
+
+It is spared two costs that those tutorials pay: the bounds of the buckets are worked out beforehand, and its
+dataset class does not validate each batch's manifests.
+"""
+
+import pickle
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import lilcom  # noqa: F401 (Lhotse would import these two while the clock runs)
+import soundfile  # noqa: F401
+import torch
+from lhotse import CutSet, Fbank
+from lhotse.dataset import (
+    AudioSamples,
+    CutMix,
+    DynamicBucketingSampler,
+    IterableDatasetWrapper,
+    OnTheFlyFeatures,
+    PerturbSpeed,
+    PrecomputedFeatures,
+    SpecAugment,
+    make_worker_init_fn,
+)
+from lhotse.dataset.sampling.dynamic_bucketing import estimate_duration_buckets
+from lhotse.shar.readers.indexed import LazyIndexedSharIterator
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from benchmarks.contenders.consumer import Delivery, consume
+from benchmarks.measure import Figures, Stopwatch
+from benchmarks.settings import MAX_DURATION, WORKERS
+
+BUCKETS = 30
+
+
+def write(manifest: str, folder: str, cuts_per_shard: int) -> None:
+    cuts = CutSet.from_file(manifest).to_eager().shuffle(random.Random(0))
+    cuts.to_shar(folder, {"recording": "flac"}, cuts_per_shard, compress_jsonl=False, create_index=False)
+
+
+def epoch(folder: str, mode: str, work: str, noise: str | None = None, limit: int | None = None) -> Figures:
+    """`mode` is `streaming`, `indexed`, or `lazy`: indexed, with each cut's bytes read only for its batch."""
+    bins = _bins(folder)
+    watch = Stopwatch()
+    return consume(_loader(folder, mode, bins, Batches(work, noise)), watch, limit)
+
+
+def checkpoint(folder: str, mode: str, steps: int, state: str) -> None:
+    loader = _loader(folder, mode, _bins(folder), Batches("audio"), StatefulDataLoader)
+    consume(loader, Stopwatch(), steps)
+    Path(state).write_bytes(pickle.dumps(loader.state_dict()))
+
+
+def resume(folder: str, mode: str, state: str) -> Figures:
+    def resumed() -> Iterator[Delivery]:
+        loader = _loader(folder, mode, bins, Batches("audio"), StatefulDataLoader)
+        loader.load_state_dict(pickle.loads(Path(state).read_bytes()))
+        yield from loader
+
+    bins = _bins(folder)
+    return consume(resumed(), Stopwatch(), limit=1)
+
+
+class Batches(torch.utils.data.Dataset):
+    """What K2SpeechRecognitionDataset does to load a batch, with icefall's augmentation if asked for."""
+
+    def __init__(self, work: str, noise: str | None = None) -> None:
+        self.field = "features" if work == "stored" else "recording"
+        self.load = {"audio": AudioSamples(), "stored": PrecomputedFeatures()}.get(work)
+        self.load = self.load or OnTheFlyFeatures(Fbank(), use_batch_extract=False)
+        self.cut_transforms, self.feature_transforms = [], []
+        if work == "augmented":
+            mix = CutMix(CutSet.from_file(noise).to_eager(), p=0.5, snr=(10, 20), pad_to_longest=False)
+            self.cut_transforms = [PerturbSpeed([0.9, 1.1], p=2 / 3), mix]
+            self.feature_transforms = [SpecAugment()]
+
+    def __getitem__(self, cuts: CutSet) -> Delivery:
+        for transform in self.cut_transforms:
+            cuts = transform(cuts)
+        cuts = cuts.sort_by_duration(ascending=False)
+        values, lengths = self.load(cuts)
+        for transform in self.feature_transforms:
+            zeros = torch.zeros_like(lengths)
+            values = transform(values, torch.stack([torch.arange(len(cuts)), zeros, lengths], dim=1))
+        return values, lengths, [cut.supervisions[0].text for cut in cuts]
+
+
+def _loader(
+    folder: str, mode: str, bins: list[float], batches: Batches, kind: Any = torch.utils.data.DataLoader
+) -> Any:
+    fields = {"cuts": _files(folder, "cuts.*.jsonl"), batches.field: _files(folder, f"{batches.field}.*.tar")}
+    if mode == "lazy":
+        cuts = CutSet(LazyIndexedSharIterator(fields, shuffle=True, lazy=True))
+    else:
+        indexed = mode == "indexed"
+        cuts = CutSet.from_shar(fields, split_for_dataloading=True, shuffle_shards=True, indexed=indexed)
+    sampler = DynamicBucketingSampler(
+        cuts, max_duration=MAX_DURATION, duration_bins=bins, shuffle=True, rank=0, world_size=1
+    )
+    start = make_worker_init_fn(rank=0, world_size=1)
+    dataset = IterableDatasetWrapper(batches, sampler)
+    return kind(dataset, batch_size=None, num_workers=WORKERS, worker_init_fn=start)
+
+
+def _bins(folder: str) -> list[float]:
+    cuts = CutSet.from_files(_files(folder, "cuts.*.jsonl"), shuffle_iters=False).subset(first=10_000)
+    return estimate_duration_buckets(cuts, min(BUCKETS, len(cuts)))
+
+
+def _files(folder: str, pattern: str) -> list[str]:
+    return sorted(map(str, Path(folder).glob(pattern)))
