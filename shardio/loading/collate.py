@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 
+from shardio.codecs.arrays import MAX_BYTES
 from shardio.errors import DatasetError, UsageError
 from shardio.loading.batch import Batch, Padded
 from shardio.loading.buffers import Pool
@@ -40,6 +42,8 @@ def _pad(name: str, rows: Sequence[Pending | None], is_audio: bool, padding: flo
             "Make them alike with sample_rate=, where= or a transform."
         )
     shape = tuple(map(max, zip(*(row.shape for row in present), strict=True)))
+    if math.prod(filter(None, shape)) * present[0].dtype.itemsize > MAX_BYTES:
+        raise UsageError(f"Padded to {shape}, each cut's {name} would pass 4 GiB. Leave it out of fields=.")
     values = pool.array((len(rows), *shape), present[0].dtype)
     lengths = [row.shape[-1 if is_audio else 0] if row and row.shape else int(bool(row)) for row in rows]
     for index, (row, length) in enumerate(zip(rows, lengths, strict=True)):

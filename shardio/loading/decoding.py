@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 
 from shardio.codecs import arrays, audio
+from shardio.codecs.reader import check
 from shardio.codecs.resample import resample, resampled_length
 from shardio.cut import Cut
 from shardio.errors import CodecError, DatasetError
@@ -20,6 +22,8 @@ from shardio.store.manifest import Field
 from shardio.store.store import Member
 
 FLOAT32 = np.dtype(np.float32)
+BELIEVED_VALUES, BELIEVED_RATIO = 1 << 20, 256
+"""A claim of more values needs the member's bytes, and of more for each byte, their decoding."""
 
 
 class Pending(NamedTuple):
@@ -99,6 +103,7 @@ class Decoder:
             elif dtype is None:
                 pending[name] = self._audio(cut.id, source, member)
             else:
+                self._doubt(cut.id, source, member, member.shape, _array_shape)
                 pending[name] = Pending(
                     tuple(member.shape), dtype, partial(self._fill, cut.id, source, member, arrays.decode)
                 )
@@ -114,17 +119,35 @@ class Decoder:
         fill = partial(self._fill, cut_id, source, member, partial(audio.decode_into, rate=rate))
         stored = Pending((*lead, samples), FLOAT32, fill, rate)
         wanted = self._sample_rate or rate
+        length = resampled_length(samples, rate, wanted)
+        self._doubt(
+            cut_id, source, member, (max(samples, length), channels), partial(_audio_shape, rate=rate)
+        )
+        if length * channels * FLOAT32.itemsize > arrays.MAX_BYTES:
+            raise DatasetError(f"Cut {cut_id!r}: at {wanted} Hz, its audio is past the limit of 4 GiB.")
         if wanted == rate:
             return stored
 
         def fill_resampled(out: np.ndarray) -> None:
             out[...] = resample(stored.tensor().numpy().T, rate, wanted).T
 
-        return Pending((*lead, resampled_length(samples, rate, wanted)), FLOAT32, fill_resampled, wanted)
+        return Pending((*lead, length), FLOAT32, fill_resampled, wanted)
 
-    def _fill(
-        self, cut_id: str, source: int, member: Member, decode: Callable[..., Any], out: np.ndarray
+    def _doubt(
+        self, cut_id: str, source: int, member: Member, claim: Sequence[int], measure: Callable[[bytes], list]
     ) -> None:
+        """Memory is set aside before decoding, so a large shape is first checked against the member."""
+        values = math.prod(filter(None, claim))
+        if len(claim) > arrays.MAX_AXES or values > BELIEVED_VALUES:
+
+            def prove(data: bytes, shape: list[int]) -> None:
+                unlikely = len(claim) > arrays.MAX_AXES or values > BELIEVED_RATIO * len(data)
+                if unlikely and (found := measure(data)) != shape:
+                    raise CodecError(f"it has the shape {found}, and the index says {shape!s:.80}")
+
+            self._fill(cut_id, source, member, prove, member.shape)
+
+    def _fill(self, cut_id: str, source: int, member: Member, decode: Callable[..., Any], out: Any) -> None:
         store = self._selection.stores[source]
         try:
             decode(store.read(self._readers[source], member), out)
@@ -132,3 +155,12 @@ class Decoder:
             raise DatasetError(f"Cut {cut_id!r}: {error}") from None
         except CodecError as error:
             raise DatasetError(f"Cut {cut_id!r} in {store.files.name(member.range.file)}: {error}") from None
+
+
+def _array_shape(data: bytes) -> list[int]:
+    return list(arrays.decode(data).shape)
+
+
+def _audio_shape(data: bytes, rate: int) -> list[int]:
+    frames, rate, channels = check(data, rate)
+    return [frames, channels, rate]

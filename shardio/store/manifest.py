@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -14,6 +15,8 @@ MANIFEST = "shardio.json"
 VERSION = 1
 BASE_LAYER = "cuts"
 MAX_CUTS = 1 << 32
+
+_NUMBERS = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64|128)|complex(64|128|256)")
 
 Count = Annotated[int, Meta(ge=0, le=1 << 50)]
 
@@ -82,6 +85,9 @@ class Manifest(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not 0 < self.cuts < MAX_CUTS:
             raise ValueError(f"a dataset holds from 1 to {MAX_CUTS - 1} cuts, not {self.cuts}")
+        for name, field in self.fields.items():
+            if field.kind == "array" and not _NUMBERS.fullmatch(field.dtype or ""):
+                raise ValueError(f"the field {name!r} has the dtype {field.dtype!r:.40}, which is no number")
 
     @property
     def cuts(self) -> int:

@@ -161,10 +161,19 @@ class Store:
             if column is None:
                 raise ValueError("the manifest lacks it")
             if column.file is None:
+                self._witness()
                 return np.broadcast_to(np.array(column.constant, column.dtype), len(self))
             return np.frombuffer(self._load(column.file), column.dtype).reshape(len(self))
         except (ValueError, OverflowError) as error:
             raise DatasetError(f"{self.name}: the column {name!r} is damaged: {error}.") from error
+
+    def _witness(self) -> None:
+        """A constant takes no room, so a column that does must bear out the manifest's number of cuts."""
+        columns = self.manifest.columns
+        stored = next((own for own in ("samples", IDS) if own in columns and columns[own].file), None)
+        if stored is None:
+            raise ValueError("the manifest has no file of ids to go with it")
+        self.column(stored)
 
     def _load(self, file: File) -> memoryview:
         data = self.files.load(file)
