@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 # Outside programs that `make tools` installs come last, so that they shadow nothing.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test lint tools test-kaldifeat test-install bench clean
+.PHONY: demo test lint tools test-kaldifeat test-install fuzz bench clean
 
 demo: $(VENV)/.core  ## export a small corpus, train, stop and resume
 	$(BIN)/shardio demo
@@ -28,6 +28,9 @@ test-kaldifeat: $(VENV)/.test  ## compiles kaldifeat, which takes minutes
 
 test-install:  ## a wheel and a git URL, each in a clean environment; SPEECH=folder exports that too
 	tools/check_install.sh $(PYTHON) $(if $(SPEECH),"$(SPEECH)")
+
+fuzz: $(VENV)/.test  ## hostile input for every parser; ARGS="--seconds 600" goes on longer
+	$(BIN)/python tests/fuzz/fuzz.py $(ARGS)
 
 bench: $(VENV)/.bench  ## SPEECH=folder cuts the corpora from real speech; else they are synthetic
 	$(BIN)/python -m benchmarks $(if $(SPEECH),--speech "$(SPEECH)") $(ARGS)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from .export import parse_channel
+from .options import root
 
 
 @click.command("add")
@@ -28,7 +29,7 @@ from .export import parse_channel
     type=click.Choice(["fail", "skip"]),
     help="skip leaves out rows whose id is not in the dataset.  [default: fail]",
 )
-@click.option("--root", metavar="DIR", help="Where tars that were indexed in place lie.")
+@root
 @click.option(
     "-j", "--jobs", metavar="N", type=click.IntRange(1), help="Worker processes.  [default: the cores]"
 )

@@ -4,6 +4,8 @@ from typing import Any
 
 import click
 
+from .options import root
+
 
 @click.command("convert")
 @click.argument("dataset")
@@ -15,7 +17,7 @@ import click
     help="A Lhotse Shar folder, a Kaldi data directory, or a NeMo manifest with audio files.",
 )
 @click.option("--prefix-speakers", is_flag=True, help="For Kaldi: start each id with its speaker.")
-@click.option("--root", metavar="DIR", help="Where tars that were indexed in place lie.")
+@root
 @click.option(
     "-j", "--jobs", metavar="N", type=click.IntRange(1), help="Worker processes.  [default: the cores]"
 )

@@ -2,11 +2,13 @@
 
 import click
 
+from .options import root
+
 
 @click.command("verify")
 @click.argument("dataset")
 @click.option("--decode", is_flag=True, help="Also decode all audio and arrays, and check their lengths.")
-@click.option("--root", metavar="DIR", help="Where tars that were indexed in place lie.")
+@root
 @click.option(
     "-j", "--jobs", metavar="N", type=click.IntRange(1), help="Worker processes.  [default: the cores]"
 )
