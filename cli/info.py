@@ -26,14 +26,14 @@ def command(dataset: str, as_json: bool, html: Path | None, cache_dir: str | Non
     """
     from shardio.store.files import Access
     from shardio.store.store import Store
-    from shardio.views.summary import summarise
-    from shardio.views.terminal import summary_text
+    from shardio.views.info import info_of
+    from shardio.views.terminal import info_text
     from shardio.views.text import json_text
 
     store = Store(dataset, Access(root, cache_dir=cache_dir))
-    summary = summarise(store)
-    click.echo(json_text(summary, indent=2) if as_json else summary_text(summary))
+    info = info_of(store)
+    click.echo(json_text(info, indent=2) if as_json else info_text(info))
     if html:
         from shardio.views.page import dataset_page
 
-        html.write_text(dataset_page(store, summary), encoding="utf-8")
+        html.write_text(dataset_page(store, info), encoding="utf-8")

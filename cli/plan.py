@@ -31,7 +31,7 @@ _QUERY_KEY = re.compile(r"://.*[?&][^?&=]*$")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 @options.cache_dir
 def command(datasets: list[str], step: int | None, as_json: bool, **settings: Any) -> None:
-    """Show what training would see in an epoch, without reading any audio.
+    """Show what training would see in an epoch, as a dry run.
 
     The options mean what they do to ShardDataset. If transforms change the cuts' lengths, call
     shardio.dry_run(dataset) instead.

@@ -95,7 +95,7 @@ class Cuts:
 
     @property
     def metadata(self) -> Cuts:
-        """The same cuts without audio and arrays. It reads no tar, and imports no torch."""
+        """The same cuts without audio and arrays. It reads no tar."""
         bare = copy.copy(self)
         bare._fields = {}
         return bare
@@ -174,7 +174,7 @@ class Cuts:
 
     def _load(self, source: int, stored: StoredCut, readers: Sequence[Reader]) -> Cut:
         """A field that this cut lacks is left out, since no batch needs it."""
-        if not stored.members:
+        if not (stored.members or self._sample_rate):  # spare the import of torch
             cut = stored.record().to_cut()
             cut.source = self._selection.names[source]
             return cut

@@ -14,13 +14,13 @@ from shardio.loading.schedule import Schedule
 from shardio.plan.corpus import unchanged
 from shardio.plan.stretch import Stretch, Window
 from shardio.store.store import Store
-from shardio.views.summary import SAMPLE, field_bytes
+from shardio.views.info import SAMPLE, field_bytes
 
 MAX_CUTS = 2_000_000
 """Past this, only evenly spaced rounds are packed."""
 BATCHES_A_WORKER = 4
 """Two are made ahead, one is trained on, and the loop may still hold the one before."""
-BYTES_A_LOOK_UP = 1200
+BYTES_A_LOOK_UP = 1400
 """What a worker holds of each cut of its current and its next window."""
 
 

@@ -10,8 +10,8 @@ from shardio.store.store import Store
 from shardio.views import player, terminal
 from shardio.views.epoch import Batches, Figures
 from shardio.views.files import Fetched
+from shardio.views.info import Info, Values
 from shardio.views.plots import Bar, as_text, bars, plan_grid
-from shardio.views.summary import Summary, Values
 from shardio.views.text import hours_in_words
 from shardio.words import size_in_words
 
@@ -28,15 +28,13 @@ h1 { font-size: 1.4em } h2 { font-size: 1.1em; margin: 1.4em 0 .4em }
 """
 
 
-def dataset_page(store: Store, summary: Summary) -> str:
+def dataset_page(store: Store, info: Info) -> str:
     plots: dict[str, list[Bar]] = {
-        "Cuts by duration": [
-            (terminal.bin_label(b), b.cuts, f"{b.cuts:,}") for b in summary.duration.histogram
-        ],
-        "Speakers with the most hours": _hours(summary.speakers),
-        "Languages": _hours(summary.languages),
-        "Sample rates": _hours(summary.sample_rates),
-        "Size by field": [(name, f.bytes, size_in_words(f.bytes)) for name, f in summary.fields.items()],
+        "Cuts by duration": [(terminal.bin_label(b), b.cuts, f"{b.cuts:,}") for b in info.duration.histogram],
+        "Speakers with the most hours": _hours(info.speakers),
+        "Languages": _hours(info.languages),
+        "Sample rates": _hours(info.sample_rates),
+        "Size by field": [(name, f.bytes, size_in_words(f.bytes)) for name, f in info.fields.items()],
     }
     figures = (
         f"<div><h2>{name}</h2>{bars(name, rows)}</div>" for name, rows in plots.items() if len(rows) > 1
@@ -44,14 +42,14 @@ def dataset_page(store: Store, summary: Summary) -> str:
     positions = np.unique((2 * np.arange(EXAMPLES) + 1) * len(store) // (2 * EXAMPLES)).tolist()
     examples = (Fetched(store, store.cut(position, ["audio", "features"])) for position in positions)
     body = [
-        f"<h1>{as_text(summary.dataset)}</h1>",
-        _table(terminal.summary_rows(summary)),
-        *_warnings(summary.warnings),
+        f"<h1>{as_text(info.dataset)}</h1>",
+        _table(terminal.info_rows(info)),
+        *_warnings(info.warnings),
         f'<div class="plots">{"".join(figures)}</div>',
         "<h2>Some cuts</h2>",
         *map(_card, examples),
     ]
-    return _page(summary.dataset, body)
+    return _page(info.dataset, body)
 
 
 def cut_page(fetched: Fetched) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from shardio.codecs.pcm import Audio
 from shardio.codecs.writers import write_wav
 from shardio.cut import Cut
+from shardio.errors import CodecError
 from shardio.views.plots import as_text, bars, data_url, heat_map, spectrogram
 from shardio.words import counted
 
@@ -24,8 +26,9 @@ _DIM = 'style="opacity:.7;font-size:.85em"'
 def cut_html(cut: Cut) -> str:
     """Audio that is still a path or a file's bytes, as before an export, is left out."""
     arrays, sound = cut.arrays(), None
-    if "audio" in arrays and cut.sample_rate and 0 not in cut.audio.shape and cut.audio.ndim <= 2:
-        sound = Audio.of(_numpy(cut.audio[..., : SECONDS * cut.sample_rate]).T, cut.sample_rate)
+    if "audio" in arrays and cut.sample_rate and 0 not in cut.audio.shape:
+        with contextlib.suppress(CodecError):  # an array that is no audio
+            sound = Audio.of(_numpy(cut.audio[..., : SECONDS * cut.sample_rate]).T, cut.sample_rate)
     return card(cut, sound, _numpy(cut.features) if "features" in arrays else None)
 
 

@@ -1,4 +1,4 @@
-"""Summaries and dry runs as labelled lines of plain text."""
+"""Figures and cuts as labelled lines of plain text."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from shardio.cut import Cut
 from shardio.views.epoch import Figures
-from shardio.views.summary import Bin, FieldSummary, Summary, Values
+from shardio.views.info import Bin, FieldInfo, Info, Values
 from shardio.views.text import hours_in_words, one_line
 from shardio.words import counted, size_in_words
 
@@ -16,29 +16,29 @@ NAMED = 5
 Rows = Sequence[tuple[str, str]]
 
 
-def summary_text(summary: Summary) -> str:
-    warnings = [f"warning: {line}" for line in summary.warnings]
-    head = [summary.dataset, *_aligned(summary_rows(summary))]
-    return _paragraphs(head, _histogram(summary.duration.histogram), warnings)
+def info_text(info: Info) -> str:
+    warnings = [f"warning: {line}" for line in info.warnings]
+    head = [info.dataset, *_aligned(info_rows(info))]
+    return _paragraphs(head, _histogram(info.duration.histogram), warnings)
 
 
-def summary_rows(summary: Summary) -> Rows:
-    d = summary.duration
+def info_rows(info: Info) -> Rows:
+    d = info.duration
     return [
-        ("cuts", f"{summary.cuts:,}"),
-        ("hours", _hours(summary.hours)),
-        ("shards", f"{summary.shards:,}"),
-        ("size", size_in_words(summary.bytes)),
-        *((f"  {name}", _field(field)) for name, field in summary.fields.items()),
-        ("sample rates", _shares(summary, summary.sample_rates, " Hz")),
-        ("channels", _shares(summary, summary.channels)),
-        ("speakers", _shares(summary, summary.speakers, count=True)),
-        ("languages", _shares(summary, summary.languages, count=True)),
+        ("cuts", f"{info.cuts:,}"),
+        ("hours", _hours(info.hours)),
+        ("shards", f"{info.shards:,}"),
+        ("size", size_in_words(info.bytes)),
+        *((f"  {name}", _field(field)) for name, field in info.fields.items()),
+        ("sample rates", _shares(info, info.sample_rates, " Hz")),
+        ("channels", _shares(info, info.channels)),
+        ("speakers", _shares(info, info.speakers, count=True)),
+        ("languages", _shares(info, info.languages, count=True)),
         (
             "duration",
             f"{d.min:.2f} to {d.max:.2f} s; median {d.median:.2f}, mean {d.mean:.2f}, 99% {d.p99:.2f}",
         ),
-        ("columns", ", ".join(summary.columns)),
+        ("columns", ", ".join(info.columns)),
     ]
 
 
@@ -76,7 +76,7 @@ def figures_rows(figures: Figures) -> Rows:
         ),
         (
             "shared memory",
-            f"up to {size_in_words(needs.shared_memory)} of that; it is not taken from /dev/shm",
+            f"about {size_in_words(needs.shared_memory)} of that; it is not taken from /dev/shm",
         ),
         ("reads", f"{size_in_words(needs.read_per_epoch)} a rank and epoch"),
         (
@@ -111,7 +111,7 @@ def bin_label(bin: Bin) -> str:
     return f"{bin.start:g} to {bin.stop:g} s"
 
 
-def _field(field: FieldSummary) -> str:
+def _field(field: FieldInfo) -> str:
     config = field.config or {}
     details = [
         field.codec if field.kind == "audio" and field.codec != "auto" else None,
@@ -123,13 +123,13 @@ def _field(field: FieldSummary) -> str:
     return ", ".join(map(str, filter(None, [size_in_words(field.bytes), *details])))
 
 
-def _shares(summary: Summary, values: Values, unit: str = "", count: bool = False) -> str:
+def _shares(info: Info, values: Values, unit: str = "", count: bool = False) -> str:
     """Percentages are of the hours."""
     if not values.count:
         return "none"
     alone = values.count == 1 and not values.missing
     parts = [
-        f"{share.value}{unit}" + f" ({share.hours / summary.hours:.1%})" * (not alone)
+        f"{share.value}{unit}" + f" ({share.hours / info.hours:.1%})" * (not alone)
         for share in values.top[:NAMED]
     ]
     parts += ["..."] * (values.count > NAMED)

@@ -6,8 +6,8 @@ import unicodedata
 
 import msgspec
 
-# Controls, line separators and changes of direction. Joiners and wide spaces are part of many scripts.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# Controls, line separators, changes of direction and a path's stray bytes; not joiners, which scripts need.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def one_line(text: str) -> str:

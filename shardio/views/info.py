@@ -22,6 +22,7 @@ SAMPLE = 1 << 20
 """Percentiles are those of at most about this many cuts, evenly spaced. All else is exact."""
 BINS = 16
 TOP = 20
+PROBED_SHARDS = 8
 SHORT_SECONDS = 0.1
 MAX_CHARACTERS_A_SECOND = 50
 GROUPED = ("sample_rate", "channels", "speaker", "language")
@@ -56,7 +57,7 @@ class Durations(Struct):
     histogram: list[Bin]
 
 
-class FieldSummary(Struct):
+class FieldInfo(Struct):
     kind: str
     codec: str | None
     dtype: str | None
@@ -65,13 +66,13 @@ class FieldSummary(Struct):
     bytes: int
 
 
-class Summary(Struct):
+class Info(Struct):
     dataset: str
     cuts: int
     hours: float
     shards: int
     bytes: int
-    fields: dict[str, FieldSummary]
+    fields: dict[str, FieldInfo]
     columns: list[str]
     duration: Durations
     sample_rates: Values
@@ -92,7 +93,7 @@ class _Scan(NamedTuple):
     groups: dict[str, Groups]
 
 
-def summarise(store: Store) -> Summary:
+def info_of(store: Store) -> Info:
     manifest, every = store.manifest, max(1, len(store) // SAMPLE)
     sample = np.sort(_durations(store, slice(None, None, every)))
     median, p99 = (float(sample[math.ceil(len(sample) * share) - 1]) for share in (0.5, 0.99))
@@ -101,14 +102,14 @@ def summarise(store: Store) -> Summary:
     scan = _scan(store, width, long)
     rates, channels, speakers, languages = (_values(store, name, scan.groups[name]) for name in GROUPED)
     longest, sizes = scan.longest[0], field_bytes(store)
-    summary = Summary(
+    info = Info(
         dataset=store.name,
         cuts=len(store),
         hours=scan.seconds / 3600,
         shards=len(manifest.shards),
         bytes=sum(file.size for file in manifest.files()),
         fields={
-            name: FieldSummary(
+            name: FieldInfo(
                 field.kind, field.codec, field.dtype, field.frame_shift, field.config, sizes[name]
             )
             for name, field in manifest.fields.items()
@@ -126,8 +127,8 @@ def summarise(store: Store) -> Summary:
         cuts_without_text=scan.odd["no text"],
         warnings=[],
     )
-    summary.warnings.extend(_warnings(store, summary, scan, long))
-    return summary
+    info.warnings.extend(_warnings(store, info, scan, long))
+    return info
 
 
 def field_bytes(store: Store) -> dict[str, int]:
@@ -207,7 +208,7 @@ def _values(store: Store, column: str, groups: Groups) -> Values:
     return Values(len(values), len(store) - int(cuts.sum()), top)
 
 
-def _warnings(store: Store, summary: Summary, scan: _Scan, long: float) -> Iterator[str]:
+def _warnings(store: Store, info: Info, scan: _Scan, long: float) -> Iterator[str]:
     """What will hurt in training, each with a way out."""
     if scan.odd["long"]:
         seconds, position = scan.longest
@@ -221,23 +222,23 @@ def _warnings(store: Store, summary: Summary, scan: _Scan, long: float) -> Itera
             f"Very short: {counted(scan.odd['short'], 'cut')} under {SHORT_SECONDS} s, of which subsampling "
             f"may leave no frame. Filter with where=lambda c: c.duration >= {SHORT_SECONDS}."
         )
-    if summary.sample_rates.count > 1:
+    if info.sample_rates.count > 1:
         yield "Mixed sample rates: their audio cannot share a batch. Choose one with sample_rate=."
-    if summary.channels.count > 1:
+    if info.channels.count > 1:
         yield (
             "Mixed channel counts: their audio cannot share a batch. Filter on c.channels, "
             "or export with --channel."
         )
-    if summary.channels.count and summary.channels.missing:
+    if info.channels.count and info.channels.missing:
         yield (
-            f"Missing audio: {counted(summary.channels.missing, 'cut')}. "
+            f"Missing audio: {counted(info.channels.missing, 'cut')}. "
             "Filter with where=lambda c: c.channels > 0."
         )
-    if summary.cuts_without_text == summary.cuts:
+    if info.cuts_without_text == info.cuts:
         yield "Missing text: no cut has a transcript. `shardio add --field text=TABLE` adds them."
-    elif summary.cuts_without_text:
+    elif info.cuts_without_text:
         yield (
-            f"Missing text: {counted(summary.cuts_without_text, 'cut')}. "
+            f"Missing text: {counted(info.cuts_without_text, 'cut')}. "
             "Filter with where=lambda c: c.text_length > 0."
         )
     if scan.odd["wordy"]:
@@ -246,7 +247,18 @@ def _warnings(store: Store, summary: Summary, scan: _Scan, long: float) -> Itera
             "characters a second, which can make a CTC loss infinite. Filter with "
             f"where=lambda c: c.text_length <= {MAX_CHARACTERS_A_SECOND} * c.duration."
         )
-    for name, field in store.manifest.fields.items():
-        lacking = sum(field.layer not in shard.layers for shard in store.manifest.shards)
-        if lacking:
-            yield f"Missing {name}: {lacking:,} of {summary.shards:,} shards have none. See `shardio add`."
+    if "features" in info.fields:
+        yield from _missing_features(store)
+
+
+def _missing_features(store: Store) -> Iterator[str]:
+    """No column says which cuts have features, so look in a few shards."""
+    shards = np.unique(np.linspace(0, len(store.manifest.shards) - 1, PROBED_SHARDS).astype(int)).tolist()
+    store.prefetch(shards, ["features"])
+    layer = store.manifest.fields["features"].layer
+    offsets = np.concatenate([store.index(shard, layer).table("features")[:, 0] for shard in shards])
+    if not offsets.all():
+        yield (
+            f"Missing features: {np.count_nonzero(offsets == 0):,} of the {len(offsets):,} cuts in "
+            f"{counted(len(shards), 'shard')}. `shardio add --features` computes them."
+        )
