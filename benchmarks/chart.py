@@ -29,18 +29,19 @@ def draw(report: Report, path: Path) -> None:
     works = [line.work for line in lines]
     axes.set_yticks(places, [work if works.index(work) == n else "" for n, work in enumerate(works)], size=9)
     axes.set(
-        xlim=(0, 1.45 * max(max(line.ratio, line.goal.must) for line in lines)), ylim=(len(lines) - 0.4, -0.6)
+        xlim=(0, 1.75 * max(max(line.ratio, line.goal.must) for line in lines)), ylim=(len(lines) - 0.4, -0.6)
     )
     axes.axvline(1, color="white", linewidth=0.8)
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.tick_params(left=False, labelsize=9)
     axes.spines[["top", "right", "left"]].set_visible(False)
-    axes.set_title("How many times quicker shardio is than each peer", loc="left", size=12, weight="bold")
+    axes.set_title("How many times quicker shardio is", loc="left", size=12, weight="bold")
     axes.set_xlabel(f"{report.hardware}; {report.corpora}", size=8, color=FAINT, loc="left")
-    axes.legend(handles=[musts], loc="lower right", frameon=False, fontsize=9)
+    axes.legend(handles=[musts], loc="lower right", bbox_to_anchor=(1, 0.99), frameon=False, fontsize=9)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "shardio"}):
         figure.savefig(path, metadata={"Date": None})
 
 
 def _caption(line: Line) -> str:
-    return f"{line.ratio:.1f}x {line.peer.name.split(',')[0]}  ({show(line.ours, 'RT')})"
+    speeds = f"{show(line.ours, '')} against {show(line.peer.value, 'RT')}"
+    return f"{line.ratio:.1f}x {line.peer.name.split(',')[0]}  ({speeds})"

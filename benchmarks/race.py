@@ -19,7 +19,7 @@ def race(settings: Settings, contenders: Contenders, work: Corpus | None = None)
     """Run the contenders in turn, `repeats` times over. With `work`, each must deliver all of that corpus.
 
     Peers would take most of the time, so of one peer's set-ups only the quickest runs again, and only until
-    it has used up our `patience`.
+    it has used up our `patience`. Limits run once.
     """
     runs: dict[str, list[Figures]] = {name: [] for name in contenders if settings.peers or not is_peer(name)}
     for _ in range(settings.repeats):
@@ -54,9 +54,10 @@ def check_delivery(name: str, figures: Figures, work: Corpus, tolerance: float =
 
 
 def _runs_again(name: str, runs: dict[str, list[Figures]], patience: float) -> bool:
-    if not (runs[name] and is_peer(name)):
+    if not runs[name] or name.startswith("shardio"):
         return True
-    return name == best(_medians(runs), name.split(",")[0]) and sum(r["wall"] for r in runs[name]) < patience
+    is_quickest = is_peer(name) and name == best(_medians(runs), name.split(",")[0])
+    return is_quickest and sum(run["wall"] for run in runs[name]) < patience
 
 
 def _medians(runs: dict[str, list[Figures]]) -> Standings:

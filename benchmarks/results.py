@@ -1,8 +1,9 @@
 """What a row finds: lines of the table, each held against its goal."""
 
+import time
 from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from benchmarks.race import Standings, best
 
@@ -56,6 +57,8 @@ class Result(Struct):
     runs: dict[str, Standings] = {}
     """By the work that was raced."""
     note: str = ""
+    date: str = field(default_factory=lambda: time.strftime("%Y-%m-%d %H:%M"))
+    """A report may hold rows of several runs."""
 
 
 TWICE = Goal(2)

@@ -19,7 +19,7 @@ class Settings:
     lengths: float = 1
     seed: int = 0
     repeats: int = 3
-    patience: float = 15
+    patience: float = 6
     peers: bool = True
 
     @property

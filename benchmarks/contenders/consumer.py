@@ -26,6 +26,8 @@ def consume(batches: Iterable[Delivery], watch: Stopwatch, limit: int | None = N
         counts["cuts"] += len(values)
         counts["seconds"] += step * int(lengths.sum())
         counts["padded_seconds"] += step * values.shape[0] * values.shape[1]
+    if not counts["batches"]:
+        raise BenchmarkError("the loader gave no batch")
     if isinstance(batches, Generator):
         batches.close()  # ends the workers, whose CPU time only counts from then on
     return {**counts, **watch.figures()}

@@ -1,7 +1,8 @@
 """Lhotse Shar, set up as in Lhotse's tutorials on Shar and on resumable indexed loading.
 
 It is spared two costs that those tutorials pay: the bounds of the buckets are worked out beforehand, and its
-dataset class does not validate each batch's manifests.
+dataset class does not validate each batch's manifests. Its Fbank runs cut by cut, which on one thread took
+less than half the time of its default, a batch at once, and of kaldifeat.
 """
 
 import pickle

@@ -5,21 +5,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import shardio
 from benchmarks.contenders.consumer import Delivery, consume
 from benchmarks.measure import Figures, Stopwatch
 from benchmarks.settings import MAX_DURATION, WORKERS
-from shardio import DataLoader, Fbank, ShardDataset
+from shardio import DataLoader, Fbank, Mix, ShardDataset, SpecAugment, Speed
 
 
 def epoch(source: str, work: str, noise: str | None = None, limit: int | None = None) -> Figures:
     """`work` is `audio`, `fbank` (on the fly), `stored` (features) or `augmented`."""
-    transforms = [Fbank] if work == "fbank" else []
-    if work == "augmented":
-        transforms = [shardio.Speed, lambda mix=shardio.Mix: mix(noise), Fbank, shardio.SpecAugment]
     watch = Stopwatch()
-    fields = ["features" if work == "stored" else "audio"]
-    loader = _loader(source, fields=fields, transforms=[make() for make in transforms])
+    transforms = [Fbank()] if work == "fbank" else []
+    if work == "augmented":
+        transforms = [Speed(), Mix(noise), Fbank(), SpecAugment()]
+    loader = _loader(source, fields=["features" if work == "stored" else "audio"], transforms=transforms)
     return consume(_deliveries(loader, "audio" if work == "audio" else "features"), watch, limit)
 
 
