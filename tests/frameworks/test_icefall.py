@@ -1,5 +1,9 @@
 """The icefall view, beside the Lhotse dataset that icefall's recipes use."""
 
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import soundfile
@@ -101,6 +105,31 @@ def test_the_pre_scan_has_the_worst_batches(shards):
     assert len(epoch) == len(train_dl)
     for axis in (0, 1):
         assert max(b["inputs"].shape[axis] for b in scanned) == max(b["inputs"].shape[axis] for b in epoch)
+
+
+def test_the_lines_in_the_docs_resume_a_recipe(shards, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "frameworks.md").read_text()
+    [lines] = re.findall(r"```python\n(train = shardio.ShardDataset.*?)```", page, re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    Path("data/shards").mkdir(parents=True)
+    for name in ("train", "dev", "musan"):
+        Path("data/shards", name).symlink_to(shards)
+
+    def start(state):
+        names = {"shardio": shardio, "params": SimpleNamespace(max_duration=30), "sampler_state_dict": state}
+        exec(lines, names)
+        return SimpleNamespace(**names)
+
+    first = start(None)
+    first.train_dl.sampler.set_epoch(4)
+    steps = [(batch["inputs"], first.train_dl.sampler.state_dict()) for batch in first.train_dl]
+    resumed = start(steps[0][1])
+    assert (resumed.params.start_epoch, start(steps[-1][1]).params.start_epoch) == (5, 6)
+    resumed.train_dl.sampler.set_epoch(4)
+    torch.testing.assert_close(
+        [batch["inputs"] for batch in resumed.train_dl], [inputs for inputs, _ in steps[1:]], rtol=0, atol=0
+    )
+    assert sorted(cut.id for batch in first.valid_dl for cut in batch["supervisions"]["cut"]) == ALL
 
 
 def test_mistakes_get_the_fix(shards):
