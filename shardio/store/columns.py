@@ -23,7 +23,7 @@ Chunk = dict[str, np.ndarray | None]
 
 def text_code(text: str | None) -> int:
     """Text is kept as its hash, so that a column is flat however many values there are. 0 is no text."""
-    return 0 if text is None else checksum(text.encode()) or 1
+    return 0 if text is None else checksum(text.encode(errors="surrogatepass")) or 1
 
 
 def missing(dtype: str, count: int) -> np.ndarray:

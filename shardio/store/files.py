@@ -69,6 +69,9 @@ class Files(Protocol):
     def load(self, file: File) -> memoryview:
         """A whole file, of the size that the manifest gives, mapped if it is large."""
 
+    def read(self, wanted: Range) -> bytes:
+        """Straight from where the file lies, neither checked nor cached."""
+
     def reader(self) -> Reader: ...
 
 

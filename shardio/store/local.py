@@ -68,6 +68,10 @@ class LocalFiles:
         finally:
             os.close(descriptor)
 
+    def read(self, wanted: Range) -> bytes:
+        with open(self.open(wanted.file), "rb", 0) as file:
+            return self.pread(file.fileno(), wanted)
+
     def pread(self, descriptor: int, wanted: Range) -> bytes:
         try:
             return os.pread(descriptor, wanted.size, wanted.offset)

@@ -52,6 +52,9 @@ class RemoteFiles:
         data = self._depot.read(piece, piece.members[0], lambda data: hex_checksum(data) == file.checksum)
         return memoryview(data)
 
+    def read(self, wanted: Range) -> bytes:
+        return self._depot.prefix(wanted.file).read(wanted)
+
     def reader(self) -> RemoteReader:
         return RemoteReader(self._depot, self._spool)
 

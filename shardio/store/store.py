@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,11 +11,15 @@ import numpy as np
 
 from shardio.errors import DatasetError
 from shardio.store.checksum import checksum, hex_checksum
-from shardio.store.columns import IDS, position_bits, text_code
+from shardio.store.columns import IDS, TEXT, position_bits, text_code
 from shardio.store.files import Access, Location, Range, Reader, open_files
 from shardio.store.index import RECORD, ShardIndex
 from shardio.store.manifest import BASE_LAYER, MANIFEST, File, Manifest
 from shardio.store.record import Record, decode_record
+
+KEPT_INDEXES = 4
+MAX_PEEKS = 32
+PEEK_FROM = 1 << 20
 
 
 class Member(NamedTuple):
@@ -55,12 +60,14 @@ class Store:
         self.bounds = np.cumsum([0, *(shard.cuts for shard in self.manifest.shards)])
         """The position of each shard's first cut, then the number of cuts."""
         self._columns: dict[str, np.ndarray] = {}
+        self._indexes: dict[tuple[int, str], ShardIndex] = {}
+        self._peeks = 0
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_columns": {}}  # another process maps them anew
+        return {**self.__dict__, "_columns": {}, "_indexes": {}}  # another process loads them anew
 
     def column(self, name: str) -> np.ndarray:
         if name not in self._columns:
@@ -72,6 +79,8 @@ class Store:
         entry = self.manifest.shards[shard]
         if layer not in entry.layers:
             return ShardIndex(entry.cuts, {}, {})
+        if kept := self._indexes.get((shard, layer)):
+            return kept
         file = entry.layers[layer].index
         try:
             index = ShardIndex.decode(bytes(self._load(file)))
@@ -79,6 +88,7 @@ class Store:
                 raise ValueError(f"it has {index.cuts} cuts, not {entry.cuts}")
         except ValueError as error:
             raise self._damaged(file, str(error)) from error
+        self._indexes = dict([*self._indexes.items(), ((shard, layer), index)][-KEPT_INDEXES:])
         return index
 
     def cuts(
@@ -102,6 +112,8 @@ class Store:
         for name in fields:
             layer = specs[name].layer
             table = indexes[layer].table(name)[rows]
+            if specs[name].kind == "audio" and table.shape[1] != 6 and table.any():
+                raise DatasetError(f"{self.name}: the index of shard {shard} misshapes {name}. Restore it.")
             for cut, member in zip(cuts, self._members(shard, layer, table), strict=True):
                 if member:
                     cut.members[name] = member
@@ -123,11 +135,13 @@ class Store:
 
     def find(self, cut_id: str) -> int | None:
         """The position of the cut with this id."""
-        ids, low = self.column(IDS), position_bits(len(self))
-        code = np.uint64(text_code(cut_id))
-        candidates = ids[ids.searchsorted(code & ~low) : ids.searchsorted(code | low, "right")] & low
-        found = (p for p in candidates.tolist() if p < len(self) and self.cut(p).record().id == cut_id)
-        return next(found, None)
+        code, low = np.uint64(text_code(cut_id)), position_bits(len(self))
+        for ids in self._id_columns(int(code)):
+            candidates = ids[ids.searchsorted(code & ~low) : ids.searchsorted(code | low, "right")] & low
+            for position in candidates.tolist():
+                if position < len(self) and self.cut(position).record().id == cut_id:
+                    return position
+        return None
 
     def read(self, reader: Reader, member: Member) -> bytes:
         data = reader.read(member.range, member.checksum)
@@ -136,6 +150,20 @@ class Store:
                 member.range.file, f"the checksum at byte {member.range.offset} does not match"
             )
         return data
+
+    def _id_columns(self, code: int) -> Iterator[np.ndarray]:
+        """Hashes are spread evenly, so the first few look-ups try only the part where theirs should lie.
+
+        That part is unchecked: a shard index confirms a hit, and only the whole column confirms a miss.
+        """
+        file = self.manifest.columns[IDS].file if IDS in self.manifest.columns else None
+        is_due = IDS not in self._columns and self._peeks < MAX_PEEKS
+        if is_due and file and file.size == 8 * len(self) >= PEEK_FROM:
+            self._peeks += 1
+            middle, reach = code * len(self) >> 64, 3 * math.isqrt(len(self))  # six deviations
+            start, stop = max(middle - reach, 0), min(middle + reach, len(self))
+            yield np.frombuffer(self.files.read(Range(file, 8 * start, 8 * (stop - start))), TEXT)
+        yield self.column(IDS)
 
     def _layers(self, fields: Sequence[str]) -> list[str]:
         """Those whose indexes hold the metadata, and the places of these fields."""

@@ -153,6 +153,7 @@ def test_get_pipes_wav(shards):
 def test_a_get_that_fails_writes_nothing(shards, odd, tmp_path):
     for dataset, cut_id, name, extra, message in [
         (shards, "cut-150", "a.wav", [], "has no cut 'cut-150'"),
+        (shards, "caf\udce9", "a.wav", [], "has no cut"),
         (shards, "cut-1", "a.xyz", [], "Use .wav, .flac"),
         (shards, "cut-1", "a.wav", ["--field", "tokens"], "is an array"),
         (shards, "cut-1", "a.npy", ["--field", "x"], "It has: audio"),

@@ -112,6 +112,23 @@ def test_one_cut_costs_one_index_and_its_own_bytes(server, tmp_path):
     assert len({request.path for request in server.log if "cuts-" in request.path}) == 2
 
 
+def test_an_id_is_found_in_a_part_of_a_large_column(shards, server, monkeypatch):
+    monkeypatch.setattr("shardio.store.store.PEEK_FROM", 0)
+    monkeypatch.setattr("shardio.store.store.MAX_PEEKS", 150)
+    cuts, (column,) = shardio.open(f"{server.url}/shards").metadata, shards.glob("columns/ids-*")
+    assert all(cuts[f"cut-{number}"].id == f"cut-{number}" for number in range(150))
+    assert max(request.size for request in server.log if column.name in request.path) < 150 * 8 / 2
+    assert "cut-150" not in cuts
+
+
+def test_a_damaged_id_column_never_passes_for_a_missing_cut(other, tmp_path, monkeypatch):
+    monkeypatch.setattr("shardio.store.store.PEEK_FROM", 0)
+    (column,) = shutil.copytree(other, tmp_path / "copy").glob("columns/ids-*")
+    (np.fromfile(column, "<u8") ^ np.uint64(1)).tofile(column)  # each id now leads to its neighbour
+    with pytest.raises(shardio.DatasetError, match="is damaged"):
+        shardio.open(tmp_path / "copy")["cut-201"]
+
+
 def test_the_first_cuts_cost_one_index(server):
     assert len(list(itertools.islice(shardio.open(f"{server.url}/shards").metadata, 10))) == 10
     assert len({request.path for request in server.log}) == 2
