@@ -48,8 +48,9 @@ class Output(NamedTuple):
         """Write one cut's audio, and return its final path."""
         name = Path("audio", f"{shard:06d}", f"{key_of(cut_id)}.{suffix}")
         (self.draft / name).parent.mkdir(parents=True, exist_ok=True)
-        with (self.draft / name).open("xb") as file:  # a file system that ignores case must not merge two
-            file.write(data)
+        if (self.draft / name).exists():
+            raise DatasetError("another cut has its id, or one that this file system cannot tell from it.")
+        (self.draft / name).write_bytes(data)
         return str(self.dest / name)
 
     def part(self, shard: int) -> Path:
@@ -86,7 +87,8 @@ class Loaded(NamedTuple):
         ]
 
     def array(self, name: str) -> np.ndarray:
-        return arrays.decode(self.data[name])
+        array = arrays.decode(self.data[name])
+        return np.atleast_1d(array) if name == "features" else array
 
     def audio(self, name: str = "audio") -> Audio:
         with AudioReader(self.data[name], self.shapes[name][2]) as reader:

@@ -88,8 +88,8 @@ def _utterances(cut: Loaded, shard: int, ark: BinaryIO | None, output: Output) -
         spans = [
             (
                 f"{token(record.id)}-{n:04d}",
-                max(s.start, 0.0),
-                min(s.start + s.duration, cut.duration),
+                min(max(s.start, 0.0), cut.duration),
+                min(max(s.start + s.duration, 0.0), cut.duration),
                 s.text,
                 s.speaker,
                 s.language,
@@ -108,7 +108,7 @@ def _utterances(cut: Loaded, shard: int, ark: BinaryIO | None, output: Output) -
         place, matrix = None, features
         if matrix is not None and spans[1:]:
             shift = output.fields["features"].frame_shift or cut.duration / max(len(matrix), 1)
-            matrix = matrix[round(start / shift) : round(end / shift)]
+            matrix = matrix[slice(*(round(np.clip(at / shift, 0, len(matrix))) for at in (start, end)))]
         if ark and matrix is not None:
             place = f"{output.dest}/features/{shard:06d}.ark:{_write_matrix(ark, name, matrix)}"
         recording = token(record.id) if spans[1:] else name

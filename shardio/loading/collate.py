@@ -44,6 +44,9 @@ def _pad(name: str, rows: Sequence[Pending | None], is_audio: bool, padding: flo
     shape = tuple(map(max, zip(*(row.shape for row in present), strict=True)))
     if math.prod(filter(None, shape)) * present[0].dtype.itemsize > MAX_BYTES:
         raise UsageError(f"Padded to {shape}, each cut's {name} would pass 4 GiB. Leave it out of fields=.")
+    if present[0].dtype.kind in "iu":
+        limits = np.iinfo(present[0].dtype)
+        padding = min(max(padding, limits.min), limits.max)
     values = pool.array((len(rows), *shape), present[0].dtype)
     lengths = [row.shape[-1 if is_audio else 0] if row and row.shape else int(bool(row)) for row in rows]
     for index, (row, length) in enumerate(zip(rows, lengths, strict=True)):

@@ -81,6 +81,9 @@ class Decoder:
         self._dtypes = {
             name: None if field.kind == "audio" else np.dtype(field.dtype) for name, field in fields.items()
         }
+        for name, dtype in self._dtypes.items():
+            if dtype is not None and dtype.char in "gG":
+                raise DatasetError(f"The field {name!r} holds {dtype}, and torch has no such type.")
 
     def draft(self, planned: Planned) -> Draft:
         source, stored, _ = planned

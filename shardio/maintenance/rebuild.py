@@ -57,11 +57,11 @@ def are_its_own(tars: Sequence[str], dest: str) -> bool:
 def rebuild(location: Location, *, jobs: int | None = None) -> Indexed:
     """A manifest that is still there says which tars to read, and what they must be."""
     folder = open_folder(location)
-    with writing(folder), workers_for(jobs, len(folder.sizes())) as workers:
+    with writing(folder), workers_for(jobs, len(present := folder.sizes())) as workers:
         old = sound_manifest(folder)
         if old:
             manifest = replace(
-                old, shards=_scan_all(folder, [_as_named(folder, s) for s in old.shards], workers)
+                old, shards=_scan_all(folder, [_as_named(folder, s, present) for s in old.shards], workers)
             )
         else:
             survey = Survey(folder, find_tars(folder, workers))
@@ -98,13 +98,15 @@ def restored(folder: Folder, survey: Survey, workers: Workers, adopted: Manifest
     return Manifest(fields=fields, columns={}, exports=exports, shards=shards)
 
 
-def _as_named(folder: Folder, shard: Shard) -> Planned:
+def _as_named(folder: Folder, shard: Shard, present: dict[str, int]) -> Planned:
     layers = sorted(shard.layers.items(), key=lambda item: item[0] != BASE_LAYER)
     tars = {name: layer.tar.path for name, layer in layers if layer.tar and not layer.tar.external}
     if len(tars) < len(layers) or BASE_LAYER not in tars:
         raise UsageError(
             f"{folder.name} indexes other tools' tars. Name them again: shardio index TARS... {folder.name}"
         )
+    if lost := [path for path in tars.values() if path not in present]:
+        raise DatasetError(f"{folder.name}/{lost[0]} is missing. Restore it.")
     return Planned(tars, shard)
 
 

@@ -89,8 +89,6 @@ def scan(folder: Folder, path: str, rows: dict[str, int]) -> tuple[File, AddedLa
             label = _label(first)
             index = _index(_members(sweep, tar.room(len(first.data)), size), label, rows)
             return File(path, size, sweep.checksum()), label, index
-    except FileNotFoundError:
-        raise DatasetError(f"{folder.name}/{path} is missing. Restore it.") from None
     except (ValueError, RecursionError) as error:
         raise _damaged(folder, path, error) from error
 

@@ -18,7 +18,7 @@ from shardio.sources.kaldi_tables import table
 from shardio.sources.rows import NAMES, roles_of
 from shardio.sources.values import ColumnType
 
-_FRACTION = re.compile(r"[-+\u2212]?[0-9., ]*[.,][0-9]+(?:[eE][-+]?[0-9]+)?%?")
+_NUMERIC = re.compile(r"[-+\u2212]?[0-9., ]*[0-9](?:[eE][-+]?[0-9]+)?%?")
 
 
 class Row(NamedTuple):
@@ -34,6 +34,11 @@ def read_table(where: str, name: str, is_id: Callable[[str], bool]) -> Iterator[
         return _objects(where, name)
     if layout := _with_header(where):
         columns = _columns(f"{where}:{layout.skip}", layout.columns, name)
+        column = layout.columns[columns[1]]
+        if name == "text" and not (
+            roles_of([column], {}).get("text") or _has_words(_cells(where, layout, columns))
+        ):
+            raise InputError(f"{where}: it has no column `text`, and {column!r} holds only numbers.")
         return _typed(lambda: _cells(where, layout, columns), name, layout.decimal_comma)
     number, line = next(((n, line) for n, line in lines(where) if line.strip()), (0, ""))
     if not line:
@@ -98,20 +103,27 @@ def _typed(rows: Callable[[], Iterator[Row]], name: str, decimal_comma: bool) ->
         )
         return
     kind = ColumnType(name, decimal_comma)
-    count, fractions, odd = 0, 0, None
+    count, numeric, is_measure, odd = 0, 0, False, None
     for row in rows():
         cell = row.value.strip()
         kind.see(cell)
-        count, fractions = count + bool(cell), fractions + bool(_FRACTION.fullmatch(cell))
+        looks_numeric = bool(_NUMERIC.fullmatch(cell))
+        count, numeric = count + bool(cell), numeric + looks_numeric
+        is_measure |= cell.startswith("#") or (looks_numeric and ("." in cell or "," in cell))  # not codes
         if odd is None and _spoils(cell, decimal_comma):
             odd = row
-    if odd and 2 * fractions > count:  # as text, such a column would be of no use to `where`
+    if odd and is_measure and 2 * numeric >= count:  # as text, such a column would be of no use to `where`
         raise InputError(
             f"{odd.origin}: {name} looks numeric, but {odd.value!r:.40} is not a plain number. "
-            "Write numbers such as 1234.5, and leave the cell empty where there is none."
+            "Write numbers such as 1234.5, and "
+            "leave the cell empty where there is none. JSON Lines keep text as text."
         )
     for row in rows():
         yield row._replace(value=kind.convert(row.value.strip()))
+
+
+def _has_words(rows: Iterator[Row]) -> bool:
+    return any(not _NUMERIC.fullmatch(row.value.strip() or "0") for row in rows)
 
 
 def _spoils(cell: str, decimal_comma: bool) -> bool:

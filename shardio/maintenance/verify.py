@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +16,8 @@ from shardio.maintenance.shards import OneShard, Sweep, each_shard, shown, worke
 from shardio.store.checksum import checksum
 from shardio.store.files import Access, Location, Range
 from shardio.store.index import ShardIndex
-from shardio.store.local import LocalFiles
 from shardio.store.manifest import Field, File
 from shardio.store.store import Store
-from shardio.store.url import is_remote, local_path
 
 
 class Fault(NamedTuple):
@@ -62,8 +59,7 @@ def _faults_of(one: OneShard, decode: bool) -> list[Fault]:
             found.append((None, str(error)))
             index = ShardIndex(one.shard.cuts, {}, {})
         if files.tar:
-            with _origin(one, store, files.tar) as read:
-                found += _in_tar(store, read, files.tar, index, decode)
+            found += _in_tar(store, files.tar, index, decode)
     ids: list[str] = []
     if found or decode:
         try:
@@ -84,23 +80,7 @@ def _ids(one: OneShard) -> list[str]:
     return [cut.record().id for cut in bare.store().cuts(0)]
 
 
-@contextlib.contextmanager
-def _origin(one: OneShard, store: Store, tar: File) -> Iterator[Callable[[Range], bytes]]:
-    """Reads of the tar itself. A remote reader would keep copies, and wants each range's checksum."""
-    root = one.access.root if tar.external else None
-    if is_remote(where := os.fspath(root or one.location)):
-        from shardio.store.prefix import Prefix
-
-        yield Prefix(where, one.access.storage_options, parent=tar.external and not root).read
-    else:
-        files = LocalFiles(local_path(one.location), root and local_path(root))
-        with contextlib.closing(files.reader()) as reader:
-            yield lambda wanted: reader.read(wanted, 0)
-
-
-def _in_tar(
-    store: Store, read: Callable[[Range], bytes], tar: File, index: ShardIndex, decode: bool
-) -> Iterator[tuple[int | None, str]]:
+def _in_tar(store: Store, tar: File, index: ShardIndex, decode: bool) -> Iterator[tuple[int | None, str]]:
     """The causes, each with its cut's row."""
     name = store.files.name(tar)
     members = sorted(
@@ -109,7 +89,7 @@ def _in_tar(
         for row, (offset, size, digest, *shape) in enumerate(index.table(field).tolist())
         if offset
     )
-    sweep = Sweep(lambda offset, size: read(Range(tar, offset, size)), tar.size)
+    sweep = Sweep(lambda offset, size: store.files.read(Range(tar, offset, size)), tar.size)
     try:
         for offset, size, digest, row, field, shape in members:
             data = sweep.take(offset, size)

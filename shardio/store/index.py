@@ -48,8 +48,9 @@ class ShardIndex(Struct):
     def decode(data: bytes) -> ShardIndex:
         """Raises ValueError if the bytes are no index."""
         try:
-            if not 0 <= zstandard.frame_content_size(data) <= MAX_BYTES:
-                raise ValueError(f"it does not declare a size of at most {MAX_BYTES} bytes")
+            most = min(MAX_BYTES, len(data) << 15)  # zstandard packs no tighter
+            if not 0 <= zstandard.frame_content_size(data) <= most:
+                raise ValueError(f"it does not declare a size of at most {most} bytes")
             return msgspec.msgpack.decode(zstandard.decompress(data), type=ShardIndex)
         except (zstandard.ZstdError, RecursionError) as error:
             raise ValueError(str(error)) from error

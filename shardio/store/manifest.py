@@ -85,6 +85,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not 0 < self.cuts < MAX_CUTS:
             raise ValueError(f"a dataset holds from 1 to {MAX_CUTS - 1} cuts, not {self.cuts}")
+        if "ids" in self.columns and self.columns["ids"].dtype != "<u8":
+            raise ValueError("the column of ids does not hold hashes")
         for name, field in self.fields.items():
             if field.kind == "array" and not _NUMBERS.fullmatch(field.dtype or ""):
                 raise ValueError(f"the field {name!r} has the dtype {field.dtype!r:.40}, which is no number")

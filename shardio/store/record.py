@@ -37,6 +37,8 @@ class Record(Struct, omit_defaults=True):
     def set(self, name: str, value: Any) -> None:
         """Apply a value of a layer that was added later."""
         if name in ("text", "speaker", "language"):
+            if not isinstance(value, str | None):
+                raise ValueError(f"its {name} is {value!r:.40}, not text")
             for owner in [self, *self.supervisions] if len(self.supervisions) == 1 else [self]:
                 setattr(owner, name, value)
         else:

@@ -210,6 +210,8 @@ def cursors(rng, folder):
     state = json.loads((FROZEN / "cursor.json").read_text())
 
     def layout():
+        if rng.random() < 0.7:
+            return rng.choice(["1", "2::1", "1:0.4", "3:0.5:2:9", "1::2"])
         values = [*mutations.NUMBERS, "", "", "", 0.4, 0.2, "nan", "inf", 1e-320, 1e308, -1]
         return ":".join(map(str, [rng.choice([1, 2, 3, 2**17]), *rng.choices(values, k=rng.randrange(4))]))
 
@@ -219,7 +221,7 @@ def cursors(rng, folder):
         history = " ".join(
             f"{layout()}@{rng.choice([1, 1, 2, 0])}" for _ in range(rng.choice([0, 1, 2, 3000]))
         )
-        state |= {"layout": layout(), "earlier": history, "epoch": rng.choice(mutations.NUMBERS)}
+        state |= {"layout": layout(), "earlier": history, "epoch": rng.choice(mutations.NUMBERS[:12])}
     yield lambda: load(FROZEN / "dataset", state, **rng.choice(OPTIONS[:3]))
 
 

@@ -260,6 +260,8 @@ def test_text_stays_text_and_corrections_add_up(data, tmp_path):
         ("id,snr\ncut-1,1,5\n", "table.csv:2: the row has 3 cells"),
         ("id,snr\ncut-1,1.5\ncut-2,2.5\ncut-3,3 dB\n", "table.csv:4: snr looks numeric"),
         ('id,snr\ncut-1,"1,500"\n', "table.csv:2: snr looks numeric"),
+        ("id,snr\ncut-1,1.5\ncut-2,(2.5)\n", "table.csv:3: snr looks numeric"),
+        ("id,snr\ncut-1,1\ncut-2,#DIV/0!\n", "table.csv:3: snr looks numeric"),
         ("id,a,b\ncut-1,1,2\n", "but no snr"),
         ("who,snr\ncut-1,1\n", "Add a header such as `id,snr`"),
         ("", "is empty"),
@@ -269,6 +271,13 @@ def test_a_doubtful_table_changes_nothing(data, tmp_path, text, message):
     before = contents(data)
     assert message in refusal("add", data, "--field", f"snr={table(tmp_path, text)}")
     assert contents(data) == before
+
+
+def test_scores_are_not_taken_for_transcripts_nor_codes_for_numbers(data, tmp_path):
+    codes = table(tmp_path, "id,room\ncut-1,12\ncut-2,007\n")
+    assert "only numbers" in refusal("add", data, "--field", f"text={codes}")
+    run("add", data, "--field", f"room={codes}")
+    assert set(cuts_by_id(data, where=lambda c: c.room.isin(["12", "007"]))) == {"cut-1", "cut-2"}
 
 
 def test_unknown_ids_may_be_skipped(data, tmp_path, caplog):
