@@ -77,9 +77,8 @@ def resume(settings: Settings) -> Result:
         line("bytes read to resume", "B", "bytes_read", "Lhotse"),
         line("saved state", "B", "state", "Lhotse", Goal(1000, at_most=True, is_ratio=False)),
     ]
-    return Result(
-        lines, {work: standings}, f"{LINKED} Saved after {steps} batches; Lhotse through torchdata."
-    )
+    note = f"{LINKED} Saved after {steps} batches; Lhotse through torchdata. The bytes include reading ahead."
+    return Result(lines, {work: standings}, note)
 
 
 def forty_million(settings: Settings) -> Result:
