@@ -27,7 +27,7 @@ def _part(name: str, part: str) -> Any:
         return getattr(batch.arrays[name], part) if name in batch.arrays else None
 
     def put(batch: Batch, value: Tensor) -> None:
-        batch.arrays[name] = batch.arrays.get(name, Padded(value, value))._replace(**{part: value})
+        batch[name] = batch.arrays.get(name, Padded(value, value))._replace(**{part: value})
 
     return property(get, put)
 
@@ -85,6 +85,7 @@ class Batch:
             raise TypeError(
                 f"Set batch[{name!r}] to (values, lengths), or keep anything else as an attribute."
             )
+        vars(self).update(self.__getstate__())  # the cuts' views are out of date
         self.arrays[name] = Padded(*padded)
 
     def __contains__(self, name: str) -> bool:

@@ -19,7 +19,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 HEADER = 64
-"""Bytes before a slab's data. The first is 1 while another process holds it."""
+"""Bytes before a slab's data. Two are flags."""
+SENT, RETIRED = 0, 1
 SMALL = 1 << 16
 """Less than this is not worth a slab."""
 MAX_LENT = 8
@@ -42,19 +43,23 @@ class Slab:
 
     @property
     def is_free(self) -> bool:
-        return not (self._map[0] or (self._lease and self._lease() is not None))
+        return not (self.is_sent or (self._lease and self._lease() is not None))
+
+    @property
+    def is_retired(self) -> bool:
+        return bool(self._map[RETIRED])
 
     @property
     def is_sent(self) -> bool:
-        return bool(self._map[0])
+        return bool(self._map[SENT])
 
     def lend(self, size: int) -> np.ndarray:
-        lease = np.frombuffer(self._map, np.uint8, size, HEADER)
+        lease = _lease(self._map, size)
         self._lease = weakref.ref(lease)
-        return lease
+        return lease[HEADER:]
 
     def send(self, size: int) -> Ticket:
-        self._map[0] = 1
+        self._map[SENT] = 1
         return Ticket(DupFd(self._file.fileno()), size)
 
 
@@ -67,20 +72,37 @@ class Ticket(NamedTuple):
     def redeem(self) -> np.ndarray:
         with open(self.descriptor.detach(), "r+b", 0) as file:
             memory = mmap.mmap(file.fileno(), HEADER + self.size)
-        lease = np.frombuffer(memory, np.uint8, self.size, HEADER)
-        token = object()
-        _held.add(token)
-        weakref.finalize(lease, _give_back, memory, token, os.getpid()).atexit = False
-        return lease if len(_held) <= MAX_LENT else lease.copy()
+        lease = _lease(memory, self.size)
+        _received[id(lease)] = lease
+        weakref.finalize(lease, _give_back, memory, os.getpid()).atexit = False
+        return lease[HEADER:]
 
 
-_held: set[object] = set()
+_leases: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+_received: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
 
 
-def _give_back(memory: mmap.mmap, token: object, pid: int) -> None:
-    _held.discard(token)
+def holds_too_many() -> bool:
+    """Whether this process should copy what it receives, and so give the slabs back."""
+    return len(_received) > MAX_LENT
+
+
+def _lease(memory: mmap.mmap, size: int) -> np.ndarray:
+    """Every view of a slab keeps this array alive."""
+    lease = np.frombuffer(memory, np.uint8, HEADER + size)
+    _leases[id(lease)] = lease
+    return lease
+
+
+def _give_back(memory: mmap.mmap, pid: int) -> None:
     if os.getpid() == pid:  # a forked child's copy of a batch says nothing of the parent's
-        memory[0] = 0
+        memory[SENT] = 0
+
+
+def _retire_leased() -> None:
+    """A forked child may go on using a batch that its parent has dropped, so its slab is never reused."""
+    for lease in list(_leases.values()):
+        lease[RETIRED] = 1
 
 
 class Pool:
@@ -98,7 +120,8 @@ class Pool:
     def take(self, size: int) -> tuple[Slab, np.ndarray]:
         """The smallest free slab that is large enough, or a new one."""
         with self._lock:
-            free = [slab for slab in self._slabs if slab.is_free]
+            self._slabs = [slab for slab in self._slabs if not (slab.is_retired and slab.is_free)]
+            free = [slab for slab in self._slabs if slab.is_free and not slab.is_retired]
             slab = min((slab for slab in free if slab.size >= size), key=lambda slab: slab.size, default=None)
             if slab is None:
                 slab = Slab(2 << size.bit_length())
@@ -119,4 +142,4 @@ def process_pool() -> Pool:
     return Pool()
 
 
-os.register_at_fork(after_in_child=process_pool.cache_clear)
+os.register_at_fork(before=_retire_leased, after_in_child=process_pool.cache_clear)

@@ -12,12 +12,12 @@ from typing import Any, Literal
 from torch.utils.data import IterableDataset, get_worker_info
 
 from shardio.cut import Cut
-from shardio.errors import CursorError, UsageError
+from shardio.errors import UsageError
 from shardio.features.cuda import explained_in_fork
 from shardio.loading import lightning
 from shardio.loading.batch import Batch
 from shardio.loading.buffers import Pool, process_pool
-from shardio.loading.callers import refuse_accelerate_wrappers
+from shardio.loading.callers import caller, refuse_accelerate_wrappers
 from shardio.loading.decoding import Decoder
 from shardio.loading.largest import largest_steps
 from shardio.loading.maker import Maker
@@ -29,9 +29,10 @@ from shardio.loading.selection import Selection, Source
 from shardio.loading.tracker import Tracker
 from shardio.loading.transport import send_in_slabs
 from shardio.loading.where import Where
+from shardio.loading.worker_state import WorkerState
 from shardio.plan.budget import Budget, is_whole
-from shardio.plan.corpus import unchanged
 from shardio.plan.cursor import Cursor
+from shardio.plan.lengths import unchanged
 from shardio.store.files import Access, Location, Reader
 from shardio.store.record import MAX_RATE
 
@@ -57,7 +58,7 @@ class ShardDataset(IterableDataset[Any]):
         sample_rate: Resample audio to this rate.
         shuffle: False keeps the stored order; batches still group cuts by length.
         seed: Must be the same on all ranks.
-        even: Give all ranks equally many steps, with a filler if need be. By default, as `shuffle`.
+        even: Give all ranks equally many steps, with a filler if need be. By default, if shuffled.
         repeat: Go on from epoch to epoch for ever.
         rank, world_size: By default from torch.distributed, else from the launcher's variables.
         on_error: "skip" warns of a damaged cut and leaves it out.
@@ -94,6 +95,8 @@ class ShardDataset(IterableDataset[Any]):
             raise UsageError(f"seed is a whole number of 64 bits at most, not {seed!r}.")
         if sample_rate is not None and not is_whole(sample_rate, 1, MAX_RATE):
             raise UsageError(f"sample_rate is a whole number of Hz, not {sample_rate!r}.")
+        if repeat and even is not None and not even:
+            raise UsageError("repeat=True needs even steps, or the ranks' cursors would drift apart.")
         budget = Budget(max_duration, max_cuts, quadratic_duration)
         selection = Selection(source, where, Access(root, storage_options, cache_dir, cache_size))
         self._given_ranks, self._parent_ranks = Ranks.given(rank, world_size), Ranks(0, 1)
@@ -108,13 +111,12 @@ class ShardDataset(IterableDataset[Any]):
             list(self._fields),
             seed=int(seed),
             shuffle=bool(shuffle),
-            even=shuffle if even is None else even,
+            even=(shuffle or repeat) if even is None else even,
             repeat=repeat,
             resize=pipeline.durations if resizes else unchanged,
         )
         self.tracker = Tracker(goes_on=shuffle or repeat)
-        self._worker_state: tuple[Cursor, int] | None = None
-        """In a worker: a cursor, and how many steps past it this worker's next one is."""
+        self._worker_state: WorkerState | None = None
         self._worker_resumes = False
         self.bundle = 0
         """In a worker of shardio.DataLoader: how many steps to send at a time."""
@@ -167,15 +169,16 @@ class ShardDataset(IterableDataset[Any]):
             self.tracker.position.start().cursor or self.tracker.floor,
             info.id,
         )
-        return {**self.schedule.with_origin(cursor, self.ranks).to_dict(), "skip": skip}
+        return WorkerState(self.schedule.with_origin(cursor, self.ranks), skip).to_dict()
 
     def load_state_dict(self, state: Cursor | Mapping[str, Any]) -> None:
         """Go on from a cursor or its dict. Raises CursorError if it is from other data or settings."""
-        cursor = Cursor.of(state)
         if isinstance(state, Mapping) and "skip" in state:
-            self._load_worker_state(cursor, state["skip"])
-        else:
-            self.tracker.load(self.schedule.checked(cursor, self.ranks))
+            self._worker_state = WorkerState.restore(state, self.schedule, self.ranks, self.tracker.position)
+            self._worker_resumes = True
+        else:  # torchdata hands a state over only when the next pass begins
+            late = caller("stateful_dataloader.stateful_dataloader") is not None
+            self.tracker.load(self.schedule.checked(Cursor.of(state), self.ranks), late)
 
     def largest_batches(self) -> list[Any]:
         """This rank's worst batches of the epoch, for a memory check before training.
@@ -185,69 +188,64 @@ class ShardDataset(IterableDataset[Any]):
         """
         epoch = (self.tracker.delivered or self.tracker.position.start()).epoch
         steps = largest_steps(self.schedule, epoch, self.ranks)
-        if self.ranks.world_size > 1:
-            steps = list(itertools.islice(itertools.cycle(steps or [[]]), 4))
         with self.schedule.readers() as readers:
             maker = self._maker(readers)
             return [maker.make(cuts, None) for cuts in steps]
 
     def __iter__(self) -> Iterator[Any]:
-        start, info = self.tracker.position.start(), get_worker_info()
+        position, info = self.tracker.position, get_worker_info()
+        start = position.start()
         if info is None:
-            self.tracker.delivered, self.tracker.position.untracked = start.cursor, False
-            return self._pass(start, Turns())
+            self.tracker.delivered, position.untracked = start.cursor, False
+            return self._pass(start, start.cursor, Turns())
         _freeze_inherited_objects(os.getpid())
         bundle = self.bundle or 1
-        turns = Turns(info.id, info.num_workers, info.id * bundle, bundle)
-        if self._worker_resumes and self._worker_state:
-            cursor, skip = self._worker_state
-            start, turns = start._replace(epoch=cursor.epoch, cursor=cursor), turns._replace(skip=skip)
-        self._worker_state = (start.cursor, turns.skip) if start.cursor else None
+        if not self._worker_resumes:
+            self._worker_state = WorkerState(start.cursor, info.id * bundle) if start.cursor else None
         self._worker_resumes = False
+        cursor, skip = self._worker_state or (None, 0)
+        turns = Turns(info.id, info.num_workers, skip, bundle)
         if not self.bundle:
-            self.tracker.position.untracked = True
-        items = self._pass(start, turns)
+            position.untracked = True
+        if cursor and not self.schedule.repeat and skip >= self.schedule.steps_left(cursor, self.ranks):
+            position.mark(start, info.id, info.num_workers, cursor.epoch + 1)  # it may never be asked
+        items = self._pass(start, cursor, turns)
         return items if bundle == 1 else iter(lambda: list(itertools.islice(items, bundle)), [])
 
-    def _pass(self, start: Start, turns: Turns) -> Iterator[Any]:
-        def finish() -> None:
-            self.tracker.position.mark(start, turns.worker, turns.workers, start.epoch + 1)
+    def _pass(self, start: Start, cursor: Cursor | None, turns: Turns) -> Iterator[Any]:
+        tracker, ranks, in_worker = self.tracker, self.ranks, get_worker_info() is not None
+        # Another loader takes one item from each worker in turn, so there no step may go without one.
+        is_untracked = in_worker and not self.bundle
+        fills = is_untracked or (self.schedule.even and ranks.world_size > 1)
 
-        in_worker = get_worker_info() is not None
-        if start.cursor:
-            with self.schedule.readers() as readers, explained_in_fork():
-                maker = self._maker(readers)
-                for step in self.schedule.walk(start.cursor, self.ranks, turns, readers):
-                    item = [maker.make(step.cuts, step.after)]
-                    if in_worker:
-                        self._worker_state = step.before, turns.workers
-                    else:
-                        self.tracker.advance(start, step.after)
-                    if step.is_last:  # a loop that stops after `len` items never asks for more
-                        finish()
+        def finish() -> None:
+            tracker.position.mark(start, turns.worker, turns.workers, (cursor or start).epoch + 1)
+
+        with self.schedule.readers() as readers, explained_in_fork():
+            maker = self._maker(readers)
+            for step in self.schedule.walk(cursor, ranks, turns, readers) if cursor else []:
+                item = [maker.make(step.cuts, step.after) if fills else maker.try_make(step.cuts, step.after)]
+                if is_untracked:
+                    start, self._worker_state = (
+                        tracker.renewed(start),
+                        WorkerState(step.before, turns.workers),
+                    )
+                elif not in_worker:
+                    tracker.advance(start, step.after)
+                tracker.position.requested = False
+                if step.is_last:  # a loop that stops after `len` items never asks for more
+                    finish()
+                if item[0] is not None:
                     yield item.pop()  # hold no reference, so that its memory can be reused
+                elif in_worker:
+                    yield step.after  # so that shardio.DataLoader moves on
         finish()
-        self.tracker.end(start)
+        tracker.end(start)
 
     def _maker(self, readers: Sequence[Reader]) -> Maker:
         decoder = Decoder(self.schedule.selection, self._fields, self._pipeline.sample_rate, readers)
         pool = process_pool() if get_worker_info() else Pool()
         return Maker(self.schedule, decoder, self._pipeline, self._output, pool, self._skip_errors)
-
-    def _load_worker_state(self, cursor: Cursor, skip: Any) -> None:
-        """torchdata's StatefulDataLoader saves each worker's own state, and restores it in that worker."""
-        info = get_worker_info()
-        layout = str(self.schedule.layout(self.ranks))
-        if not (info and isinstance(skip, int) and cursor.origin and cursor.origin.layout == layout):
-            raise CursorError(
-                "This is one worker's state, which resumes only in that worker, on the same world size and "
-                "budget. To change those, resume from batch.cursor, or use shardio.DataLoader."
-            )
-        self._worker_state, self._worker_resumes = (cursor, skip), True
-        is_over = skip >= self.schedule.steps_left(cursor, self.ranks) and not self.schedule.repeat
-        self.tracker.position.mark(
-            self.tracker.position.start(), info.id, info.num_workers, cursor.epoch + is_over
-        )
 
 
 @functools.cache

@@ -27,5 +27,6 @@ def largest_steps(schedule: Schedule, epoch: int, ranks: Ranks) -> list[list[Pla
             ):
                 if measure not in worst or (size, padded) > worst[measure][0]:
                     worst[measure] = (size, padded), step, window.cuts[batch], window.keys[batch]
-    distinct = {step: (cuts, keys) for _, step, cuts, keys in worst.values()}
-    return [schedule.planned(cuts, keys) for cuts, keys in distinct.values()]
+    steps = list({step: (cuts, keys) for _, step, cuts, keys in worst.values()}.values())
+    planned = [schedule.planned(cuts, keys) for cuts, keys in steps]
+    return planned if ranks.world_size == 1 else ((planned or [[]]) * 4)[:4]  # so that DDP stays in step

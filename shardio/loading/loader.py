@@ -14,10 +14,13 @@ from shardio.cut import Cut
 from shardio.errors import UsageError
 from shardio.features.cuda import explained_in_fork
 from shardio.loading import lightning
+from shardio.loading.batch import Batch
 from shardio.loading.dataset import ShardDataset
+from shardio.loading.pipeline import globals_restored, seed_globals
 from shardio.loading.position import Start
 from shardio.loading.transport import send_in_slabs
 from shardio.plan.cursor import Cursor
+from shardio.store.checksum import checksum
 
 BUNDLE_SAMPLES = 1 << 22
 MAX_BUNDLE = 128
@@ -43,13 +46,16 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def __init__(self, dataset: ShardDataset, batch_size: None = None, **options: Any) -> None:
         if not isinstance(dataset, ShardDataset):
             raise UsageError(f"shardio.DataLoader loads a ShardDataset, not a {type(dataset).__name__}.")
-        if batch_size is not None or options.get("shuffle"):
+        if batch_size is not None or options.get("shuffle") or options.get("drop_last"):
             raise UsageError("The dataset batches and shuffles: give it max_duration, max_cuts or shuffle.")
         if not options.get("in_order", True):
             raise UsageError("in_order=False would deliver batches in an order that no cursor can describe.")
         convert = options.pop("collate_fn", None)
         wrap = convert if isinstance(convert, _Wrap) else _Wrap(convert)  # frameworks rebuild loaders
         start = _StartWorker(options.pop("worker_init_fn", None))
+        # Torch draws from this at each pass. From the global one, a resume would shift the model's draws.
+        if options.get("generator") is None:
+            options["generator"] = torch.Generator()
         super().__init__(dataset, batch_size=None, collate_fn=wrap, worker_init_fn=start, **options)
 
     @property
@@ -88,7 +94,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             while parcel.items:
                 before, after = after, parcel.cursors.pop()
                 tracker.advance(start, before if is_held else after)
-                yield parcel.items.pop()
+                if parcel.items[-1] is _Skipped:
+                    parcel.items.pop()
+                else:
+                    yield parcel.items.pop()
         tracker.end(start)
 
 
@@ -104,6 +113,10 @@ class _StartWorker:
         dataset.bundle = 1 if dataset.schedule.budget.batched else bundle
         if self.then:
             self.then(worker)
+
+
+class _Skipped:
+    """Stands for a step whose cuts were all left out as damaged."""
 
 
 @dataclass
@@ -133,7 +146,16 @@ class _Wrap:
     convert: Callable[[Any], Any] | None
 
     def __call__(self, made: Any) -> _Parcel:
-        items = made if isinstance(made, list) else [made]
-        cursors = [item.cursor for item in items]
-        with explained_in_fork():
-            return _Parcel((list(map(self.convert, items)) if self.convert else items)[::-1], cursors[::-1])
+        items = made[::-1] if isinstance(made, list) else [made]
+        cursors = [item if isinstance(item, Cursor) else item.cursor for item in items]
+        return _Parcel(
+            [_Skipped if isinstance(item, Cursor) else self._converted(item) for item in items], cursors
+        )
+
+    def _converted(self, item: Batch | Cut) -> Any:
+        if self.convert is None:
+            return item
+        with explained_in_fork(), globals_restored():
+            first = item.ids[0] if isinstance(item, Batch) else item.id
+            seed_globals(checksum(f"{item.cursor} {first}".encode()))
+            return self.convert(item)

@@ -33,13 +33,18 @@ class Maker:
 
     def make(self, cuts: Sequence[Planned], cursor: Cursor | None) -> Batch | Cut:
         """A step with no good cut gets a filler, so that the ranks stay in step."""
-        with globals_restored() if self.pipeline.may_draw else contextlib.nullcontext():
-            if (item := self._make(cuts, cursor, is_filler=False)) is not None:
+        if (item := self.try_make(cuts, cursor)) is not None:
+            return item
+        for spare in self.schedule.spares():
+            if (item := self.try_make([spare], cursor, is_filler=True)) is not None:
                 return item
-            for spare in self.schedule.spares():
-                if (item := self._make([spare], cursor, is_filler=True)) is not None:
-                    return item
         raise DatasetError("No cut could be read, from anywhere in the data. See the warnings for why.")
+
+    def try_make(
+        self, cuts: Sequence[Planned], cursor: Cursor | None, is_filler: bool = False
+    ) -> Batch | Cut | None:
+        with globals_restored() if self.pipeline.may_draw else contextlib.nullcontext():
+            return self._make(cuts, cursor, is_filler)
 
     def _make(self, cuts: Sequence[Planned], cursor: Cursor | None, is_filler: bool) -> Batch | Cut | None:
         drafts = []

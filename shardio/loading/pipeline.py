@@ -68,6 +68,9 @@ class Pipeline:
             for number, transform in enumerate(self.per_cut)
             if isinstance(transform, Transform) and type(transform).length is not Transform.length
         ]
+        # Those that change lengths are counted apart, so that a cursor outlives a change to the others.
+        self._salts = np.arange(len(self.per_cut)) + (1 << 32)
+        self._salts[self._resizers] = range(len(self._resizers))
         self.may_draw = bool(self.per_batch) or not all(isinstance(item, Fbank) for item in self.per_cut)
         """Whether a transform might use the global random generators."""
 
@@ -84,7 +87,7 @@ class Pipeline:
                 np.full_like(rates, self.sample_rate),
             )
         for number in self._resizers:
-            samples = self.per_cut[number].length(samples, rates, derive_each(keys, number))
+            samples = self.per_cut[number].length(samples, rates, derive_each(keys, self._salts[number]))
         return np.maximum(samples, 1) / rates
 
     def input(self, selection: Selection, wanted: Iterable[str] | None, batched: bool) -> dict[str, Field]:
@@ -128,11 +131,7 @@ class Pipeline:
         """Arrays stay pending for as long as no transform needs them."""
         if self.may_draw:
             seed_globals(key)
-        keys = (
-            derive_each(key, np.arange(len(self.per_cut))).tolist()
-            if self.may_draw
-            else [0] * len(self.per_cut)
-        )
+        keys = derive_each(key, self._salts).tolist() if self.may_draw else [0] * len(self.per_cut)
         for transform, own_key in zip(self.per_cut, keys, strict=True):
             if isinstance(transform, Fbank | Extract):
                 _extract(transform, draft)

@@ -22,7 +22,7 @@ from shardio.plan.cursor import Cursor
 SLOTS = 1024
 """The most workers that a loader may have."""
 CURSOR_BYTES = 1 << 16
-_VERSION, _EPOCH, _UNTRACKED, _CURSOR_SIZE, _MARKS = range(5)
+_VERSION, _EPOCH, _UNTRACKED, _REQUESTED, _CURSOR_SIZE, _MARKS = range(6)
 
 
 class Start(NamedTuple):
@@ -37,14 +37,14 @@ class Position:
         self._adopt(bytes(8 * (_MARKS + SLOTS) + CURSOR_BYTES))
         self.publish(0, Cursor())
 
-    def publish(self, epoch: int, floor: Cursor) -> None:
+    def publish(self, epoch: int, floor: Cursor, requested: bool = False) -> None:
         """Passes go on from `epoch`, but never from behind `floor`."""
         text = json.dumps(floor.to_dict()).encode()
         if len(text) > CURSOR_BYTES:
             raise CursorError(f"A cursor of {len(text)} bytes is past the limit of {CURSOR_BYTES}.")
         words = self._words()
         words[_MARKS + SLOTS :].view(np.uint8)[: len(text)] = list(text)
-        words[:_MARKS] = words[_VERSION] + 1, epoch, 0, len(text)
+        words[:_MARKS] = words[_VERSION] + 1, epoch, 0, requested, len(text)
 
     def start(self) -> Start:
         """A pass is over once every slot is marked. Until then all its workers read the same start."""
@@ -78,6 +78,15 @@ class Position:
     @untracked.setter
     def untracked(self, value: bool) -> None:
         self._words()[_UNTRACKED] = value
+
+    @property
+    def requested(self) -> bool:
+        """Whether `set_epoch` named the epoch, and no step has been made since."""
+        return bool(self._words()[_REQUESTED])
+
+    @requested.setter
+    def requested(self, value: bool) -> None:
+        self._words()[_REQUESTED] = value
 
     def _words(self) -> np.ndarray:
         """A child process that is no worker, such as a rank started by `mp.spawn`, goes its own way."""

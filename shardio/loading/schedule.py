@@ -15,8 +15,8 @@ from shardio.errors import DatasetError, UsageError
 from shardio.loading.ranks import Ranks
 from shardio.loading.selection import Selection
 from shardio.plan.budget import Budget, Layout
-from shardio.plan.corpus import Resize, unchanged
 from shardio.plan.cursor import Cursor
+from shardio.plan.lengths import Resize, unchanged
 from shardio.plan.planner import Planner
 from shardio.plan.scale import OverBudget
 from shardio.plan.stretch import Stretch, Window
@@ -103,7 +103,7 @@ class Schedule:
     def length(self, ranks: Ranks) -> int:
         """This rank's steps in a whole epoch."""
         shape = self.planner.shape(self.layout(ranks))
-        return shape.steps if self.even else shape.real_steps(sum(self.planner.corpus.quotas), *ranks)
+        return shape.steps if self.even else shape.real_steps(sum(self.planner.lengths.quotas), *ranks)
 
     def with_origin(self, cursor: Cursor, ranks: Ranks) -> Cursor:
         return (
@@ -148,9 +148,9 @@ class Schedule:
 
     def spares(self) -> Iterator[Planned]:
         """Cuts for a filler to repeat, from all over the data, in case some of it is damaged."""
-        scale = self.planner.scale(self.budget)
-        for cut in np.unique(np.arange(SPARES) * len(scale.corpus) // SPARES)[:, None]:
-            yield from self.planned(cut, scale.reference_keys(cut))
+        lengths = self.planner.lengths
+        for cut in np.unique(np.arange(SPARES) * len(lengths.corpus) // SPARES)[:, None]:
+            yield from self.planned(cut, lengths.reference_keys(cut))
 
     def _stop(self, stretch: Stretch, ranks: Ranks) -> int:
         return stretch.steps if self.even else stretch.real_steps(ranks.rank)

@@ -6,6 +6,11 @@ from shardio.errors import CursorError, UsageError
 from shardio.loading.position import Position, Start
 from shardio.plan.cursor import Cursor
 
+STALE = (
+    "This pass is stale: its dataset has since been iterated again, or moved by set_epoch or "
+    "load_state_dict. Start a new loop."
+)
+
 
 class Tracker:
     def __init__(self, goes_on: bool) -> None:
@@ -26,12 +31,14 @@ class Tracker:
         return self.delivered or self.position.start().cursor or self.floor
 
     def set_epoch(self, epoch: int) -> None:
-        self.position.publish(Cursor.of(Cursor(epoch)).epoch, self.floor)
+        self.position.publish(Cursor.of(Cursor(epoch)).epoch, self.floor, requested=True)
         self.delivered = None
 
-    def load(self, cursor: Cursor) -> None:
-        self.floor = cursor
-        self.set_epoch(cursor.epoch)
+    def load(self, cursor: Cursor, late: bool = False) -> None:
+        """A `late` load was asked for earlier, so a `set_epoch` since then still holds."""
+        epoch = self.position.start().epoch if late and self.position.requested else cursor.epoch
+        self.floor, self.delivered = cursor, None
+        self.position.publish(epoch, cursor)
 
     def begin(self) -> Start:
         """Start a pass whose deliveries a loader will report."""
@@ -46,11 +53,17 @@ class Tracker:
 
     def advance(self, start: Start, cursor: Cursor) -> None:
         if start.version != self.position.version:
-            raise UsageError(
-                "This pass is stale: its dataset has since been iterated again, or moved by set_epoch or "
-                "load_state_dict. Start a new loop."
-            )
+            raise UsageError(STALE)
         self.delivered = cursor
+
+    def renewed(self, start: Start) -> Start:
+        """For the workers of other loaders: a `set_epoch` during their pass may only confirm its start."""
+        if start.version == self.position.version:
+            return start
+        now = self.position.start()
+        if now.cursor != start.cursor:
+            raise UsageError(STALE)
+        return now
 
     def end(self, start: Start) -> None:
         """Move on, even if this rank had nothing to deliver."""

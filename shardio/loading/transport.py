@@ -6,12 +6,13 @@ import copyreg
 import io
 import pickle
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 
-from shardio.loading.buffers import SMALL, Slab, Ticket, address_of, process_pool
+from shardio.errors import UsageError
+from shardio.loading.buffers import SMALL, Slab, Ticket, address_of, holds_too_many, process_pool
 
 ALIGNMENT = 64
 
@@ -29,6 +30,18 @@ def _reduce_tensor(tensor: torch.Tensor) -> Any:
 
 
 def _pack(item: Any) -> tuple[Any, ...]:
+    """This runs in the queue's own thread, where an error would only be printed, and the item lost."""
+    try:
+        return _packed(item)
+    except Exception as error:
+        return _fail, (f"A worker cannot send what it made, which must be picklable: {error!r}",)
+
+
+def _fail(message: str) -> NoReturn:
+    raise UsageError(message)
+
+
+def _packed(item: Any) -> tuple[Any, ...]:
     large: list[memoryview] = []
 
     def keep_in_pickle(buffer: pickle.PickleBuffer) -> bool:
@@ -75,4 +88,5 @@ def _place(buffers: list[memoryview]) -> tuple[list[tuple[Slab, int, int]], np.n
 
 def _unpack(data: bytes, tickets: list[Ticket], places: list[tuple[int, int, int]]) -> Any:
     leases = [ticket.redeem() for ticket in tickets]
-    return pickle.loads(data, buffers=[leases[slab][offset : offset + size] for slab, offset, size in places])
+    buffers = [leases[slab][offset : offset + size] for slab, offset, size in places]
+    return pickle.loads(data, buffers=map(np.copy, buffers) if holds_too_many() else buffers)

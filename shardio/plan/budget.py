@@ -58,9 +58,11 @@ class Layout:
     budget: Budget
 
     def __str__(self) -> str:
-        limits = (self.budget.max_duration, self.budget.max_cuts, self.budget.quadratic_duration)
-        texts = [repr(float(limit)).removesuffix(".0") if limit else "" for limit in limits]
-        return ":".join([str(self.world_size), *texts]).rstrip(":")
+        duration, quadratic = (
+            repr(float(seconds)).removesuffix(".0") if seconds else ""
+            for seconds in (self.budget.max_duration, self.budget.quadratic_duration)
+        )
+        return f"{self.world_size}:{duration}:{int(self.budget.max_cuts or 0) or ''}:{quadratic}".rstrip(":")
 
     @staticmethod
     def parse(text: str) -> Layout:

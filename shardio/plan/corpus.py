@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,13 +13,8 @@ from shardio.plan.runs import Runs, counting, running_total
 RUN_BYTES = 16 << 20
 MIN_RUNS = 64
 """A small source gets shorter runs, or its ranks would hold the same cuts in every epoch."""
-
-Resize = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-"""From cuts' samples, rates and random keys to their durations after resampling and augmentation."""
-
-
-def unchanged(samples: np.ndarray, rates: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    return samples / rates
+MIN_MIXED_RUNS = 512
+"""Shorter still in a mixture, so that any part of a pass is a fair sample of its source."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +49,8 @@ class Corpus:
     def shard_runs(self) -> np.ndarray:
         """Into how many runs each shard is divided."""
         source_cuts = np.maximum(np.diff(self.source_bounds), 1)[self.shard_sources]
-        wanted = np.maximum(-(-self.shard_bytes // RUN_BYTES), -(-MIN_RUNS * self.shard_cuts // source_cuts))
+        fewest = MIN_RUNS if self.weights is None else MIN_MIXED_RUNS
+        wanted = np.maximum(-(-self.shard_bytes // RUN_BYTES), -(-fewest * self.shard_cuts // source_cuts))
         return np.minimum(wanted, self.shard_cuts)
 
     @cached_property
@@ -67,25 +62,6 @@ class Corpus:
             + counting(self.shard_runs) * self.shard_cuts[shard] // self.shard_runs[shard]
         )
         return Runs(start, np.diff(start, append=len(self)), np.zeros_like(start))
-
-    @cached_property
-    def quotas(self) -> list[int]:
-        """How many cuts of each source an epoch holds. A mixture has as many hours as its sources."""
-        cuts = np.diff(self.source_bounds).tolist()
-        if self.weights is None:
-            return cuts
-        microseconds = [0] * len(cuts)
-        for source, (first, count) in enumerate(zip(self.source_bounds.tolist(), cuts, strict=False)):
-            for start in range(first, first + count, 1 << 20):
-                block = slice(start, min(start + (1 << 20), first + count))
-                microseconds[source] += int(
-                    (self.samples[block] * np.int64(10**6) // self.rates[block]).sum()
-                )
-        scale = sum(microseconds) / math.fsum(self.weights)
-        return [
-            max(1, round(weight * scale / max(length, 1) * count))
-            for weight, length, count in zip(self.weights, microseconds, cuts, strict=True)
-        ]
 
     def source_of(self, cuts: np.ndarray) -> np.ndarray:
         return self.source_bounds.searchsorted(cuts, "right") - 1

@@ -8,6 +8,7 @@ import numpy as np
 
 from shardio.plan.corpus import Corpus
 from shardio.plan.keys import Use, below, derive, derive_each, permutation
+from shardio.plan.lengths import Lengths
 from shardio.plan.runs import Runs, counting, running_total
 
 OPEN_SHARDS = 48
@@ -15,9 +16,13 @@ OPEN_SHARDS = 48
 
 @dataclass(frozen=True)
 class Order:
-    corpus: Corpus
+    lengths: Lengths
     seed: int
     shuffle: bool
+
+    @property
+    def corpus(self) -> Corpus:
+        return self.lengths.corpus
 
     def shards(self, lap: int, source: int | None = None) -> np.ndarray:
         """The shards of one source, or of all, in the order in which this pass opens them."""
@@ -34,7 +39,7 @@ class Order:
             return self._pass(epoch)
         parts = []
         sizes = np.diff(self.corpus.source_bounds).tolist()
-        for source, (quota, size) in enumerate(zip(self.corpus.quotas, sizes, strict=True)):
+        for source, (quota, size) in enumerate(zip(self.lengths.quotas, sizes, strict=True)):
             first, stop = epoch * quota, (epoch + 1) * quota
             for lap in range(first // size, -(-stop // size)):
                 runs = self._pass(lap, source)
@@ -52,9 +57,8 @@ class Order:
         turns = counting(counts)
         if self.shuffle:
             starts = below(derive_each(derive(self.seed, Use.FIRST_RUN, lap), shards), np.maximum(counts, 1))
-            chosen = np.repeat(first_runs, counts) + (np.repeat(starts, counts) + turns) % np.repeat(
-                counts, counts
-            )
+            wrapped = (np.repeat(starts, counts) + turns) % np.repeat(counts, counts)
+            chosen = np.repeat(first_runs, counts) + wrapped
             groups = np.arange(len(shards)) * -(-len(shards) // OPEN_SHARDS) // len(shards)
             chosen = chosen[np.argsort(np.repeat(groups, counts) * counts.max() + turns, kind="stable")]
         else:

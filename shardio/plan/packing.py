@@ -13,26 +13,37 @@ STRATA = 8
 
 
 def pack(
-    durations: np.ndarray, capacities: np.ndarray, steps: int, keys: np.ndarray | None, phase: float
+    durations: np.ndarray,
+    capacities: np.ndarray,
+    steps: int,
+    keys: np.ndarray | None,
+    phase: float,
+    copies: np.ndarray | None = None,
 ) -> list[list[int]] | None:
     """Batches of indexes, longest cuts first: `steps` of them, or one a cut if there are too few cuts.
 
     None if the cuts do not fit. With `keys`, batch-mates are shuffled as far as that costs no padding to
     speak of: `phase` sets the size of the first batch, and so moves the bounds of all the others.
+    `copies` numbers each cut's copies, which are kept out of each other's batches if there is room.
     """
     if not capacities.all():
         return None
     order = np.argsort(-durations, kind="stable") if keys is None else np.lexsort((keys, -durations))
     if len(order) <= steps:
         return order[:, None].tolist()
-    capacities = capacities[order]
+    capacities, ranks = capacities[order], np.arange(len(order))
+    is_spread = False
+    if copies is not None and copies.any():  # each copy moves up by a batch or so, among longer cuts
+        spread = np.argsort(ranks - copies[order] * (capacities * 3 // 2 + 1), kind="stable")
+        tighter = np.minimum.accumulate(capacities[spread][::-1])[::-1]
+        if is_spread := len(_fill(tighter, tighter[0])) - 1 <= steps:
+            capacities, ranks = tighter, spread
     bounds = _fill(capacities, capacities[0])
     if len(bounds) - 1 > steps:
         return None
-    ranks = np.arange(len(order))
     if keys is not None and len(bounds) - 1 < steps:
         bounds = _fill(capacities, 1 + int(phase * min(capacities[0], len(order))))  # at most one batch more
-    elif keys is not None:  # no step to spare: trade places with neighbours of the same capacity
+    elif keys is not None and not is_spread:  # no step to spare: trade places with cuts of the same capacity
         ranks = np.lexsort((ranks + below(keys[order], capacities), capacities))
     bounds = _split(bounds, durations[order], steps)
     return [order[np.sort(ranks[low:high])].tolist() for low, high in itertools.pairwise(bounds)]

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from shardio.errors import CursorError
 from shardio.plan.budget import Budget, Layout
-from shardio.plan.corpus import Corpus, Resize, unchanged
+from shardio.plan.corpus import Corpus
 from shardio.plan.cursor import PLAN_VERSION, Cursor, Origin
-from shardio.plan.keys import derive_each
+from shardio.plan.lengths import Lengths, Resize, unchanged
+from shardio.plan.mixing import likely_weight
 from shardio.plan.order import Order
 from shardio.plan.runs import Runs
 from shardio.plan.scale import OverBudget, Scale
@@ -30,29 +29,31 @@ class Planner:
     """
 
     def __init__(self, corpus: Corpus, seed: int, shuffle: bool, resize: Resize = unchanged) -> None:
-        self.corpus, self.resize = corpus, resize
-        self.order = Order(corpus, seed, shuffle)
+        self.corpus, self.lengths = corpus, Lengths(corpus, seed, resize)
+        self.order = Order(self.lengths, seed, shuffle)
         self._scales: dict[Budget, Scale] = {}
         self._recent: dict[Any, Stretch] = {}
 
     def scale(self, budget: Budget) -> Scale:
         """Raises OverBudget if a cut does not fit."""
         if budget not in self._scales:
-            self._scales[budget] = Scale(self.corpus, budget, self.order.seed, self.resize)
+            self._scales[budget] = Scale(self.lengths, budget)
         return self._scales[budget]
 
     def shape(self, layout: Layout, runs: Runs | None = None) -> Shape:
         """The shape of every whole epoch, or of the given runs."""
         corpus, scale = self.corpus, self.scale(layout.budget)
-        cuts, weight, histogram = sum(corpus.quotas), scale.epoch_weight(), scale.histogram
+        quotas, histogram = self.lengths.quotas, scale.histogram
+        cuts, weight = sum(quotas), int(scale.run_weights.sum())
         if corpus.weights is not None:  # an epoch may hold a cut several times
-            histogram = histogram * int((np.array(corpus.quotas) // np.diff(corpus.source_bounds)).max() + 2)
+            weight = likely_weight(self.lengths, scale.run_weights)
+            histogram = histogram * int((np.array(quotas) // np.diff(corpus.source_bounds)).max() + 2)
         if runs is not None and runs.size < cuts:
             cuts, weight = runs.size, int(scale.weigh(runs).sum())
         elif runs is not None and corpus.weights is not None:
-            weight = max(weight, int(scale.weigh(runs).sum()))  # in case this epoch is past six deviations
+            weight = max(weight, int(scale.weigh(runs).sum()))  # in case this epoch is the unlikely one
         load = Load(cuts, weight, int(corpus.shard_bytes.sum()) * cuts // len(corpus), histogram)
-        return shape_of(load, layout.world_size, spare=self.order.shuffle or self.resize is not unchanged)
+        return shape_of(load, layout.world_size, spare=self.order.shuffle or self.lengths.vary)
 
     def start(self, epoch: int, layout: Layout) -> Cursor:
         return Cursor(epoch, 0, 0, self._origin(layout, ""))
@@ -105,23 +106,12 @@ class Planner:
         return Origin(
             PLAN_VERSION,
             self.corpus.fingerprint,
-            self._lengths,
+            self.lengths.fingerprint,
             order.seed,
             order.shuffle,
             str(layout),
             earlier,
         )
-
-    @cached_property
-    def _lengths(self) -> str:
-        """Probe `resize` on a spread of cuts, and on the longest and shortest ones."""
-        corpus = self.corpus
-        if self.resize is unchanged:
-            return ""
-        cuts = np.arange(4096) * len(corpus) // 4096
-        cuts[:64], cuts[-64:] = corpus.samples.argmax(), corpus.samples.argmin()
-        probe = corpus.samples[cuts], corpus.rates[cuts], derive_each(0, np.arange(len(cuts)))
-        return xxhash.xxh3_64_hexdigest(self.resize(*probe).astype("<f8").tobytes())
 
     def _check(self, saved: Origin) -> None:
         order = self.order
@@ -131,7 +121,7 @@ class Planner:
             cause = f"seed={saved.seed}, and this dataset has seed={order.seed}"
         elif saved.shuffle != order.shuffle:
             cause = f"shuffle={saved.shuffle}, and this dataset has shuffle={order.shuffle}"
-        elif saved.lengths != self._lengths:
+        elif saved.lengths != self.lengths.fingerprint:
             cause = "other lengths: `sample_rate` or a transform that changes lengths differs"
         else:
             return

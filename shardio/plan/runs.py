@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+
+BLOCK = 1 << 15
+"""Cuts handled at a time, to stay in the CPU's cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,14 @@ class Runs:
 
     def laps(self) -> np.ndarray:
         return np.repeat(self.lap, self.count)
+
+    def blocks(self) -> Iterator[Runs]:
+        edges = np.unique(self.places.searchsorted(np.append(np.arange(0, self.size, BLOCK), self.size)))
+        return (self[low:high] for low, high in itertools.pairwise(edges.tolist()))
+
+    def totals(self, measure: Callable[[Runs], np.ndarray]) -> np.ndarray:
+        """Each run's sum of what `measure` gives for each cut."""
+        return np.concatenate([np.add.reduceat(measure(block), block.places[:-1]) for block in self.blocks()])
 
     def between(self, first: int, stop: int) -> Runs:
         """The part of the sequence from one place up to another."""

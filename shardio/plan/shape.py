@@ -15,6 +15,8 @@ from shardio.plan.scale import FULL, weight_of
 
 WINDOW_BATCHES = 100
 WINDOW_BYTES = 3 << 29
+MIN_WINDOW_BATCHES = 60
+"""However large they are: each window ends in a few batches that are not full."""
 MIN_WINDOW_CUTS = 1 << 12
 MAX_WINDOW_CUTS = 1 << 16
 
@@ -44,10 +46,10 @@ class Shape(NamedTuple):
 
 def shape_of(load: Load, world_size: int, spare: bool) -> Shape:
     """`spare` asks for one step more than packing needs, which lets batch-mates change between epochs."""
-    cuts = _ceil(load.cuts, world_size)
+    cuts, batches = _ceil(load.cuts, world_size), _ceil(load.weight, FULL * world_size)
     rounds = max(
-        min(_ceil(load.weight, FULL * WINDOW_BATCHES * world_size), _ceil(cuts, MIN_WINDOW_CUTS)),
-        _ceil(load.bytes, WINDOW_BYTES * world_size),
+        min(_ceil(batches, WINDOW_BATCHES), _ceil(cuts, MIN_WINDOW_CUTS)),
+        min(_ceil(load.bytes, WINDOW_BYTES * world_size), _ceil(batches, MIN_WINDOW_BATCHES)),
         _ceil(cuts, MAX_WINDOW_CUTS),
     )
     capacities = np.flatnonzero(load.histogram)

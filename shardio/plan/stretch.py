@@ -11,6 +11,7 @@ import numpy as np
 from shardio.errors import CursorError
 from shardio.plan.cursor import Cursor, Origin
 from shardio.plan.keys import GOLDEN, MASK, Use, derive, derive_each
+from shardio.plan.mixing import copy_numbers, interleave
 from shardio.plan.order import Order
 from shardio.plan.packing import pack, play_order
 from shardio.plan.runs import Runs
@@ -47,7 +48,7 @@ class Stretch:
         self._shape, self.steps, self.rounds = shape, shape.steps, shape.rounds
         self._round_bounds: list[int] = shape.round_bounds().tolist()
         windows = shape.rounds * world_size
-        self._runs = runs if order.corpus.weights is None else self._interleave(runs, windows)
+        self._runs = runs if order.corpus.weights is None else interleave(runs, order.lengths, windows)
         bounds = (
             scale.chop(self._runs, windows)
             if shape.by_weight
@@ -70,14 +71,18 @@ class Stretch:
         phase = (((derive(seed, Use.FIRST_BATCH, round, rank) + self.epoch * GOLDEN) & MASK) >> 11) / (
             1 << 53
         )
+        lengths = self.order.lengths
+        copies = copy_numbers(cuts) if self.order.corpus.weights else None
         for draw in range(DRAWS + 1):
-            keys = derive_each(cut_keys, draw) if draw < DRAWS else self.scale.reference_keys(cuts)
-            durations = self.scale.durations(cuts, keys)
+            keys = derive_each(cut_keys, draw) if draw < DRAWS else lengths.reference_keys(cuts)
+            durations = lengths.drawn(cuts, keys)
             if not shuffle and not self.scale.budget.batched:
                 steps: list[list[int]] | None = [[index] for index in range(len(cuts))]
             else:
                 capacities = self.scale.budget.capacity(durations)
-                steps = pack(durations, capacities, stop - first, cut_keys if shuffle else None, phase)
+                steps = pack(
+                    durations, capacities, stop - first, cut_keys if shuffle else None, phase, copies
+                )
             if steps is not None:
                 break
         else:
@@ -130,14 +135,3 @@ class Stretch:
     def _window_runs(self, round: int, rank: int) -> Runs:
         window = round * self.world_size + rank
         return self._runs.between(self._bounds[window], self._bounds[window + 1])
-
-    def _interleave(self, runs: Runs, windows: int) -> Runs:
-        """Give every window an equal part of each source."""
-        sources = self.order.corpus.source_of(runs.start)
-        parts, slots = [], []
-        for source in np.unique(sources):
-            own = runs[sources == source]
-            bounds = self.scale.chop(own, windows)
-            parts.append(own.split(bounds))
-            slots.append(bounds.searchsorted(parts[-1].places[:-1], "right"))
-        return Runs.join(parts)[np.argsort(np.concatenate(slots), kind="stable")]

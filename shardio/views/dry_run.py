@@ -13,8 +13,8 @@ from shardio.errors import DatasetError, UsageError
 from shardio.loading.schedule import Schedule
 from shardio.loading.selection import Selection
 from shardio.plan.budget import MAX_WORLD_SIZE, Layout, is_whole
-from shardio.plan.corpus import Resize, unchanged
 from shardio.plan.cursor import Cursor
+from shardio.plan.lengths import Resize, unchanged
 from shardio.views.epoch import Batches, Figures, measure
 from shardio.views.terminal import figures_text
 

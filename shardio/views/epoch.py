@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from shardio.loading.schedule import Schedule
-from shardio.plan.corpus import unchanged
+from shardio.plan.lengths import unchanged
 from shardio.plan.stretch import Stretch, Window
 from shardio.store.store import Store
 from shardio.views.info import SAMPLE, field_bytes
@@ -106,8 +106,9 @@ def _batches(window: Window) -> np.ndarray:
 
 def measure(schedule: Schedule, stretch: Stretch, workers: int) -> Figures:
     selection, corpus, ranks = schedule.selection, schedule.planner.corpus, range(stretch.world_size)
+    quotas = schedule.planner.lengths.quotas
     rounds, steps, by_source, window_cuts = [], [], np.zeros(len(selection.stores)), 0
-    count = max(1, min(stretch.rounds, stretch.rounds * MAX_CUTS // sum(corpus.quotas)))
+    count = max(1, min(stretch.rounds, stretch.rounds * MAX_CUTS // sum(quotas)))
     for number in range(count):
         windows = [stretch.window((2 * number + 1) * stretch.rounds // (2 * count), rank) for rank in ranks]
         rounds.append(Batches.of(windows))
@@ -118,19 +119,19 @@ def measure(schedule: Schedule, stretch: Stretch, workers: int) -> Figures:
 
     cuts, seconds, longest = (np.hstack(parts) for parts in zip(*rounds, strict=True))
     padded, real = cuts * longest, cuts > 0
-    to_hours = sum(corpus.quotas) / cuts.sum() / 3600
+    to_hours = sum(quotas) / cuts.sum() / 3600
     rank, place = np.unravel_index(padded.argmax(), padded.shape)
     size = _batch_bytes(schedule, cuts, padded)
-    passes = np.array(corpus.quotas) / np.maximum(np.diff(corpus.source_bounds), 1)
+    passes = np.array(quotas) / np.maximum(np.diff(corpus.source_bounds), 1)
     return Figures(
         epoch=stretch.epoch,
         world_size=stretch.world_size,
         steps=stretch.steps,
         steps_measured=cuts.shape[1],
-        cuts=sum(corpus.quotas),
+        cuts=sum(quotas),
         hours=float(seconds.sum() * to_hours),
         padding=max(0.0, float(1 - seconds.sum() / padded.sum())),
-        fillers=max(0, stretch.steps * stretch.world_size - sum(corpus.quotas)) * schedule.even,
+        fillers=max(0, stretch.steps * stretch.world_size - sum(quotas)) * schedule.even,
         batch_cuts=Spread.of(cuts[real].astype(int)),
         batch_seconds=Spread.of(padded[real]),
         largest_batch=Largest(

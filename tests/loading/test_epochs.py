@@ -95,6 +95,64 @@ def test_torchdata_saves_and_restores_it(build, epochs, workers, steps):
     assert seen == epochs[0] + epochs[1] + epochs[2]
 
 
+@pytest.mark.parametrize("workers", WORKERS)
+@pytest.mark.parametrize("steps", [3, 0])
+def test_torchdata_with_set_epoch_never_repeats_a_batch(build, epochs, workers, steps):
+    def resumed_from(first):
+        loader = StatefulDataLoader(build(), batch_size=None, **workers)
+        loader.load_state_dict(state)
+        return [(loader.dataset.set_epoch(epoch), record(loader))[1] for epoch in range(first, 4)]
+
+    loader = StatefulDataLoader(build(), batch_size=None, **workers)
+    loader.dataset.set_epoch(2)
+    done = len(record(islice(loader, steps or len(loader))))
+    state = loader.state_dict()
+    assert resumed_from(2) == [epochs[2][done:], epochs[3]]
+    if not steps:
+        assert resumed_from(3) == [epochs[3]]
+    if workers:
+        with pytest.raises(shardio.CursorError, match="Start the loop at epoch 2"):
+            resumed_from(0)
+    else:
+        assert resumed_from(0) == [[], [], epochs[2][done:], epochs[3]]
+
+
+def test_workers_of_another_loader_notice_a_later_set_epoch(build, epochs):
+    dataset = build()
+    loader = torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=1)
+    batches = iter(loader)
+    dataset.set_epoch(0)
+    assert record(batches) == epochs[0]
+    batches = iter(loader)
+    assert record(islice(batches, 1)) == epochs[1][:1]
+    dataset.set_epoch(3)
+    with pytest.raises(shardio.UsageError, match="stale"):
+        list(batches)
+
+
+def test_workers_with_no_step_still_move_on(build):
+    loader = torch.utils.data.DataLoader(build(max_duration=500), batch_size=None, num_workers=4)
+    assert [next(iter(loader)).cursor.epoch for _ in range(6)] == [1, 2, 3, 4, 5, 6]
+
+
+def test_repeat_keeps_the_ranks_even(build):
+    options = {"where": lambda c: c.score < 0.5, "shuffle": False, "repeat": True, "world_size": 8}
+    cursors = [[item.cursor for item in islice(build(rank=rank, **options), 3)] for rank in (0, 7)]
+    assert cursors[0] == cursors[1]
+
+
+def test_loading_leaves_the_models_randomness_alone(build):
+    def noisy(batch):
+        return torch.rand(1).item()
+
+    torch.manual_seed(0)
+    state = torch.get_rng_state()
+    drawn = [list(DataLoader(build(), collate_fn=noisy, **workers)) for workers in WORKERS[:2]]
+    assert torch.equal(torch.get_rng_state(), state)
+    assert drawn[0] == drawn[1]
+    assert len(set(drawn[0])) == len(drawn[0])
+
+
 def test_torchdata_state_refuses_another_world_size(build):
     loader = StatefulDataLoader(build(), batch_size=None, num_workers=2)
     next(iter(loader))

@@ -311,3 +311,13 @@ def test_skipping_damaged_cuts_keeps_the_ranks_in_step(shards, tmp_path, budget)
         passes = [list(dataset) for dataset in datasets]
     assert {len(items) for items in passes} == {len(datasets[0])}
     assert sorted(ids_of(item for items in passes for item in items)) == sorted(set(ALL) - lost)
+
+
+@pytest.mark.filterwarnings("ignore:Skipping a cut")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_on_one_rank_a_skipped_cut_is_simply_left_out(shards, tmp_path, workers):
+    copy = shutil.copytree(shards, tmp_path / "copy")
+    (copy / "cuts-000009.tar").unlink()
+    loader = DataLoader(ShardDataset(copy, on_error="skip", shuffle=False), num_workers=workers)
+    assert [cut.id for cut in loader] == [cut.id for cut in ShardDataset(shards, shuffle=False)][:144]
+    assert loader.cursor == Cursor(1)

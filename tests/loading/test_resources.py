@@ -1,6 +1,8 @@
 """Memory is reused without harming kept batches, and nothing leaks."""
 
 import gc
+import multiprocessing
+import os
 import threading
 from itertools import islice
 from pathlib import Path
@@ -10,6 +12,7 @@ import pytest
 import torch
 from corpora import record
 
+import shardio
 from shardio import DataLoader, ShardDataset
 from shardio.loading.buffers import MAX_LENT
 
@@ -42,6 +45,26 @@ def test_a_kept_row_outlives_its_batch(shards, workers):
     row = next(batches).audio[0].numpy()
     assert sum(1 for _ in batches) > 20
     assert (row == expected.numpy()).all()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_batch_stays_intact_in_a_forked_child(shards, workers):
+    batches = iter(DataLoader(ShardDataset(shards, max_duration=5), num_workers=workers))
+    context, held = multiprocessing.get_context("fork"), [next(batches)]
+    expected, finished = record(held), context.Event()
+    child = context.Process(target=lambda: (finished.wait(), os._exit(record(held) != expected)))
+    child.start()
+    held.clear()
+    assert sum(1 for _ in batches) > 20
+    finished.set()
+    child.join()
+    assert child.exitcode == 0
+
+
+def test_an_item_that_cannot_be_sent_is_an_error(shards):
+    dataset = ShardDataset(shards, max_duration=500, fields=[])
+    with pytest.raises(shardio.UsageError, match="picklable"):
+        list(DataLoader(dataset, num_workers=1, collate_fn=lambda batch: lambda: batch))
 
 
 def test_memory_is_reused(shards):

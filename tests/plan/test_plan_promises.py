@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from shardio.errors import CursorError
 from shardio.plan import shape
 from shardio.plan.budget import Budget, Layout
-from shardio.plan.corpus import Corpus, unchanged
+from shardio.plan.corpus import Corpus
 from shardio.plan.cursor import Cursor
 from shardio.plan.keys import below, derive_each, uniform
+from shardio.plan.lengths import unchanged
 from shardio.plan.planner import Planner
 from shardio.plan.scale import OverBudget
 
@@ -134,7 +135,7 @@ class TestProperties:
         edges = [i for i, (cursor, _, _) in enumerate(steps) if cursor.offset == 0][:3]
         for stop in {0, len(steps) - 1, data.draw(st.integers(0, len(steps) - 1)), *edges}:
             cursor = steps[stop][0]
-            fresh = Planner(planner.corpus, planner.order.seed, planner.order.shuffle, planner.resize)
+            fresh = Planner(planner.corpus, planner.order.seed, planner.order.shuffle, planner.lengths.resize)
             assert play(fresh, layout, saved(cursor)) == steps[stop:]
             assert play(fresh, layout, Cursor(cursor.epoch, cursor.shard, cursor.offset)) == steps[stop:]
 
@@ -234,6 +235,33 @@ def test_weights_hold_in_every_window(budget):
     assert total == pytest.approx(samples.sum() / RATE, rel=0.01)
 
 
+@pytest.mark.parametrize("budget", [Budget(), Budget(600), Budget(600, None, 15), Budget(None, 32)])
+def test_weights_hold_when_a_source_is_stored_by_length(budget):
+    samples = np.concatenate([speech(40_000), np.sort(speech(20_000)) // 2])
+    corpus = corpus_of(samples, [1000] * 60, [0] * 40 + [1] * 20, [0.7, 0.3])
+    planner = Planner(corpus, 0, True)
+    for epoch in range(3):
+        stretch, _ = planner.resume(Cursor(epoch), Layout(2, budget))
+        for window in (stretch.window(round, rank) for round in range(stretch.rounds) for rank in range(2)):
+            hours = np.bincount(corpus.source_of(window.cuts), window.durations)
+            assert hours[1] / hours.sum() == pytest.approx(0.3, abs=0.02)
+
+
+def test_weights_count_the_hours_that_are_left_after_transforms():
+    corpus = corpus_of(np.concatenate([speech(3000), speech(3000) // 10]), [3000] * 2, [0, 1], [1, 1])
+    planner = Planner(corpus, 0, True, lambda samples, rates, keys: np.minimum(samples / rates, 1))
+    window = planner.resume(Cursor(), Layout(1, Budget(600)))[0].window(0, 0)
+    hours = np.bincount(corpus.source_of(window.cuts), window.durations)
+    assert hours[0] == pytest.approx(hours[1], rel=0.02)
+
+
+@pytest.mark.parametrize(("small", "weight"), [(2000, 0.3), (200, 0.1), (20, 0.05)])
+def test_copies_of_a_cut_seldom_share_a_batch(small, weight):
+    corpus = corpus_of(speech(50_000 + small), [1000] * 50 + [small], [0] * 50 + [1], [1 - weight, weight])
+    batches = [batch for _, (batch,), _ in play(Planner(corpus, 0, True), Layout(1, Budget(600)))]
+    assert sum(len(set(batch)) < len(batch) for batch in batches) < 0.06 * len(batches)
+
+
 def test_in_stored_order_the_cursor_is_the_next_cuts_shard_and_place():
     steps = play(Planner(corpus_of(speech(5), [2, 3]), 0, False), Layout(1, Budget()))
     assert seen(steps) == [0, 1, 2, 3, 4]
@@ -287,7 +315,7 @@ GOLDEN_PLANS = {
     "by count": (Layout(1, Budget(None, 64)), True, unchanged, None, "7eac36613a897c44"),
     "one round": (Layout(16, Budget(600)), True, unchanged, None, "cc9fa7b07c28a209"),
     "augmented": (Layout(2, Budget(300)), True, speed, None, "1f705e8dd7ca4762"),
-    "mixed": (Layout(2, Budget(600)), True, unchanged, [1, 2], "767109bdc4832e1a"),
+    "mixed": (Layout(2, Budget(600)), True, unchanged, [1, 2], "52fb559ddfea75ba"),
 }
 
 
