@@ -36,8 +36,8 @@ from .export import parse_columns
 def command(tars: tuple[str, ...], dest: str, **options: Any) -> None:
     """Index other tools' tars where they lie, or rebuild a lost index.
 
-    TARS are those of Lhotse Shar, WebDataset, WeNet or NeMo: files, or their folder. They are read once and
-    never changed, and DEST becomes a dataset that reads from them. If it stops, run it again to go on.
+    TARS are those of Lhotse Shar, WebDataset, WeNet or NeMo: files, or their folder. They are
+    never changed, and DEST becomes a dataset that reads from them. If it stops, run it again.
     With DEST alone, the index is rebuilt from the tars that shardio wrote there, and cursors stay valid.
 
     \b

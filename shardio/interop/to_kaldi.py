@@ -133,6 +133,8 @@ def _wav(cut: Loaded, output: Output) -> bytes:
     stored = audio if audio.bits == 16 else audio.quantize(16)
     if stored is not audio and not np.array_equal(stored.to_float32(), audio.to_float32()):
         output.notes["rounded to 16 bits, the only depth that Kaldi reads."] += 1
+    if audio.channels > 1:
+        output.notes["with several channels, of which Kaldi reads the first unless given --channel."] += 1
     return write_wav(stored)
 
 

@@ -32,6 +32,7 @@ from shardio.store.store import Store, StoredCut
 MAX_DURATION = 200.0
 WINDOW = 2048
 """So many adjacent cuts are sorted into batches by length, and their results held until all are there."""
+_ACCESS = ("root", "storage_options")
 
 
 def add(
@@ -63,12 +64,16 @@ def add(
         stores = dataset.schedule.selection.stores
         if len(stores) > 1 or not dataset.schedule.budget.batched:
             raise UsageError("add takes a path, or a ShardDataset of one source that yields batches.")
+        if extra := options.keys() - set(_ACCESS):
+            raise UsageError(f"Give {min(extra)} to the ShardDataset, not to add.")
         location: Location = stores[0].name
     elif isinstance(dataset, str | os.PathLike):
         location = dataset
     else:
         raise UsageError(f"add takes the path or URL of a dataset, not {dataset!r:.80}.")
-    if isinstance(fn, Fbank) and name == "features":
+    if isinstance(fn, Fbank):
+        if name != "features" or location is not dataset or options.keys() - {"sample_rate", *_ACCESS}:
+            raise UsageError('An Fbank goes with a path and the name "features". Else wrap it in a function.')
         rate = options.get("sample_rate")
         return add_features(location, access, fn.config, sample_rate=rate, feature_step=step or None)
     if not (0 <= step < math.inf and math.isfinite(padding) and 0 < (frame_shift or 1) < math.inf):

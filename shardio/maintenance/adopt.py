@@ -73,7 +73,10 @@ class _Adoption:
             folder, workers
         )  # of layers that were added, or cuts appended, before the index was lost
         if folder.read(CLAIM) or any(tar.layer == BASE_LAYER and not tar.label.after for tar in own):
-            raise UsageError(f"{folder.name} holds the tars of an export. Choose another folder.")
+            raise UsageError(
+                f"{folder.name} holds the tars of an export. Choose another folder or, to rebuild their "
+                "index, name that folder alone."
+            )
         manifest, numbers = self._index(workers, {})
         if repeats := _repeats(folder.store(manifest), numbers):
             manifest, _ = self._index(workers, repeats)

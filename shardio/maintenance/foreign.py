@@ -10,9 +10,10 @@ from typing import NamedTuple
 from shardio.errors import InputError, UsageError
 from shardio.sources import nemo_tars, shar, webdataset
 from shardio.sources.entry import Context, Entry, Pointer, Rejected
-from shardio.sources.files import absolute, is_url, reading, without_secrets
+from shardio.sources.files import absolute, is_url, open_file, reading, without_secrets
 from shardio.sources.lhotse_cuts import LhotseCuts
 from shardio.sources.recognise import gathered
+from shardio.store.tar import BLOCK, CHECKSUM_PREFIX
 from shardio.store.url import filesystem, local_path, public
 
 KINDS = ("shar", "webdataset", "wenet", "nemo-tar")
@@ -33,7 +34,18 @@ class Foreign(NamedTuple):
             for item in shar.filled_cuts(self.files):
                 yield from [item] if isinstance(item, Rejected) else cuts.entries(item[1], item[0], False)
         else:
+            _refuse_our_own(self.files["tar"])
             yield from webdataset.read([self.files["tar"]], context)
+
+
+def _refuse_our_own(tar: str) -> None:
+    """Read as WebDataset, they would lose their ids, their layers and the users' cursors."""
+    with reading(tar), open_file(tar, ahead=BLOCK) as file:
+        if CHECKSUM_PREFIX in file.read(BLOCK):
+            raise UsageError(
+                f"{without_secrets(tar)} is one of shardio's own tars. To rebuild their index, name their "
+                "folder alone: shardio index FOLDER"
+            )
 
 
 def foreign_shards(sources: Sequence[str], context: Context) -> Iterator[Foreign]:

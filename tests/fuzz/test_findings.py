@@ -7,6 +7,7 @@ import sys
 import tracemalloc
 from pathlib import Path
 
+import fuzz
 import numpy as np
 import pytest
 from forgery import Forgery
@@ -41,6 +42,26 @@ def test_the_fuzzer_runs_every_target():
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count(": 8 cases") == len(TARGETS) and ", 0 of" not in done.stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the caps need Linux")
+@pytest.mark.parametrize(
+    ("call", "findings"),
+    [
+        (lambda: ShardDataset("nowhere"), 0),
+        (lambda: int("x"), 1),
+        (lambda: np.empty(2**31, np.uint8), 1),
+        (lambda: sum(range(2**60)), 1),
+        (lambda: os.kill(os.getpid(), 9), 1),
+        (lambda: Path("secret").touch(), 1),
+        (lambda: subprocess.run(["true"]), 1),
+    ],
+)
+def test_the_fuzzer_notices(call, findings, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(fuzz, "CPU_SECONDS", 0.5)
+    monkeypatch.setitem(TARGETS, "planted", lambda rng, folder: [call])
+    assert fuzz.fuzz("planted", range(1), 60) == findings
 
 
 @pytest.mark.parametrize("batching", [{}, {"max_cuts": 5}])

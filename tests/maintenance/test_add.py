@@ -38,6 +38,7 @@ def test_features_are_those_of_an_export_and_nothing_else_changes(data, tmp_path
     fields = [open_folder(folder).manifest().fields for folder in (data, tmp_path / "at-once")]
     assert fields[0] == fields[1]
     run("add", data, "--features", "fbank")
+    shardio.add(data, "features", shardio.Fbank())
     assert "nothing to do" in caplog.text and contents(data) == after
 
 

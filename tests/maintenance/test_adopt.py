@@ -193,6 +193,7 @@ def test_another_dataset_is_not_written_over(tars, data):
     assert contents(data) == before
     lose_index(data)
     assert "holds the tars of an export" in refusal("index", tars, data)
+    assert "shardio's own tars" in refusal("index", *data.glob("cuts-*.tar"), data.parent / "index")
 
 
 def test_a_lost_index_comes_back_with_its_layers_and_appends(tars, tmp_path):

@@ -3,9 +3,9 @@ import subprocess
 import sys
 
 from maintained import contents, midway, resumed, table
+from servers import s3_server
 
 import shardio
-from servers import s3_server
 
 
 def test_a_dataset_on_s3_grows_loses_its_index_and_is_verified(data, tmp_path, program):
