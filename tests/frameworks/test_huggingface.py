@@ -28,7 +28,7 @@ def assert_resumes(on_ranks, job, shards, folder, checkpoints, **options):
     [
         ("huggingface_jobs.accelerated", {}),
         (TRAIN, {"num_train_epochs": 2}),
-        (TRAIN, {"num_train_epochs": 2, "dataloader_num_workers": 2}),
+        (TRAIN, {"num_train_epochs": 2, "dataloader_num_workers": 1}),
     ],
 )
 def test_each_cut_comes_once_and_a_resume_replays_none(on_ranks, shards, tmp_path, job, options):

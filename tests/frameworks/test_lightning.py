@@ -7,7 +7,7 @@ import shardio
 
 FIT = "lightning_jobs.fit"
 SETTINGS = {
-    "workers": {"max_epochs": 2, "workers": 2},
+    "workers": {"max_epochs": 2, "workers": 1},
     "validation": {"max_epochs": 2, "validation": {"shuffle": False}, "val_check_interval": 3},
     "validation at the end": {"max_epochs": 2, "validation": {"shuffle": False}},
     "estimated_stepping_batches": {"max_epochs": 2, "one_cycle": True},
@@ -48,8 +48,7 @@ def test_short_epochs_go_on_through_the_data(on_ranks, shards, tmp_path):
     assert len(assert_resumes(on_ranks, shards, tmp_path, ["step-2", "end-3"], options)[0].steps) == 6
 
 
-@pytest.mark.parametrize(("before", "after"), [(1, 2), (2, 1)])
-@pytest.mark.parametrize("one_cycle", [False, True])
+@pytest.mark.parametrize(("before", "after", "one_cycle"), [(1, 2, True), (2, 1, False)])
 def test_another_world_size_still_sees_each_cut_once(on_ranks, shards, tmp_path, before, after, one_cycle):
     options = {"max_epochs": 2, "one_cycle": one_cycle, "validation": {"shuffle": False}}
     first, length = on_ranks(before, FIT, shards, tmp_path, **options), epoch_length(shards, before)

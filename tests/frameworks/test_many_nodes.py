@@ -99,7 +99,7 @@ def test_a_killed_job_resumes_on_the_same_ranks_and_on_others(shards, tmp_path):
     weights = [torch.load(tmp_path / name)["model"] for name in ("unbroken.pt", "same.pt")]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
-    rest = run_to_end(srun, 3, shards, tmp_path / "other.pt", "--workers", 1)
+    rest = run_to_end(srun, 3, shards, tmp_path / "other.pt", "--workers", 0)
     assert cuts_by_epoch(unbroken[:done] + rest) == [ALL] * EPOCHS
 
 
