@@ -87,6 +87,8 @@ class Catalog:
         self.lossy_seconds = 0.0
         self.fields: dict[str, int] = {}
         """How many entries bring audio, and how many each array."""
+        self.lacking: dict[str, str] = {}
+        """The first cut without `features`, and the first without `audio`, for messages."""
         self._stat = functools.lru_cache(1024)(_stat)
         self._db = spill.connect(folder)
         self._db.execute(
@@ -194,8 +196,7 @@ class Catalog:
                 self._note_file(array.pointer)
             for other in entry.recordings.values():
                 self._note_file(other.recording)
-            for name in ["audio", *entry.arrays] if entry.recording else entry.arrays:
-                self.fields[name] = self.fields.get(name, 0) + 1
+            self._note_fields(entry, origin)
             cost = CUT_COST + _seconds(entry, file_size)
             if entry.recording and entry.recording.where.lower().endswith(_LOSSY):
                 self._note_lossy(entry, cost - CUT_COST)
@@ -203,6 +204,14 @@ class Catalog:
             size = file.write(_encode((msgspec.Raw(data), origin)))
             yield self.count, entry.id, recording, key, cost, offset, size
             self.count, self.cost, offset = self.count + 1, self.cost + cost, offset + size
+
+    def _note_fields(self, entry: Entry, origin: str) -> None:
+        names = ["audio", *entry.arrays] if entry.recording else entry.arrays
+        for name in names:
+            self.fields[name] = self.fields.get(name, 0) + 1
+        for name in ("features", "audio"):
+            if name not in names and name not in self.lacking:
+                self.lacking[name] = f"{entry.id!r} ({origin})"
 
     def _note_lossy(self, entry: Entry, seconds: float) -> None:
         if self._settings.split_every or not (entry.whole or (entry.duration is None and not entry.start)):

@@ -12,7 +12,6 @@ import tqdm
 from shardio.errors import ShardioError
 from shardio.exporter.catalog import Catalog, Task
 from shardio.exporter.settings import Settings
-from shardio.exporter.tally import Tally
 from shardio.sources import fetch
 from shardio.words import size_in_words
 
@@ -52,10 +51,8 @@ def progress(tasks: list[Task], done: int, settings: Settings) -> tqdm.tqdm:
 def expectations(catalog: Catalog, settings: Settings) -> list[str]:
     """Say, before the long work, what the user may not expect. Returns the lines said."""
     lines = []
-    features = catalog.fields.get("features") if settings.features == "auto" else None
-    if features:
-        lines += Tally(catalog.count, fields={"features": features}).warnings()
-    elif settings.audio == "none" and not settings.fbank:
+    features = settings.fbank or (settings.features == "auto" and "features" in catalog.fields)
+    if settings.audio == "none" and not features:
         lines.append("The dataset will hold neither audio nor features. See --audio and --features.")
     if size := _lossy_size(catalog, settings):
         lines.append(

@@ -64,6 +64,7 @@ def _export(sources: list[Any], folder: Folder, settings: Settings, executor: Ex
             if finished := _finished(job, old):
                 report.log.warning(f"{folder.name} already holds this export. There is nothing to do.")
                 return _summary(folder, finished)
+        _check_alike(catalog, settings)
         existing = folder.store(old) if old and settings.append else None
         if existing:
             _check_append(catalog, settings, existing.manifest)
@@ -161,6 +162,18 @@ def _finished(job: Job, manifest: Manifest | None) -> Finished | None:
     if own:
         Job(folder, settings, mine).tidy(manifest)
     return mine
+
+
+def _check_alike(catalog: Catalog, settings: Settings) -> None:
+    """All cuts have features or none does, and so with audio. A loader would find a gap only in training."""
+    kept = {"features": settings.features == "auto", "audio": settings.audio != "none" and not settings.fbank}
+    ways = {"features": "--features fbank or --features none", "audio": "--audio none"}
+    for name, lacking in catalog.lacking.items():
+        if kept[name] and name in catalog.fields:
+            raise UsageError(
+                f"Only {catalog.fields[name]:,} of {catalog.count:,} cuts have {name}; {lacking} has none. "
+                f"Pass {ways[name]} to treat all alike, or export the two kinds apart."
+            )
 
 
 def _check_append(catalog: Catalog, settings: Settings, manifest: Manifest) -> None:

@@ -192,6 +192,8 @@ class _Stager:
     def _array_duration(self, cut: _Cut) -> float:
         for name, source in _timed(cut.entry):
             return self._array(cut, name).shape[source.axis] * (source.frame_shift or 0)
+        if self._settings.features != "auto":
+            raise InputError("it has no audio, and its own features are kept only with --features auto")
         raise InputError("it has no audio, no duration and no features to tell its length")
 
     def _fail(self, cut: _Cut, error: Exception) -> None:

@@ -57,8 +57,7 @@ class Tally(Struct):
         lines = [f"{counted(count, 'cut')} {_WORDS[Note[name]]}." for name, count in self.notes.items()]
         for name, count in self.fields.items():
             if count < self.cuts:
-                hint = " Pass --features fbank or --features none to treat all alike." * (name == "features")
-                lines.append(f"Only {count:,} of {self.cuts:,} cuts have {name}.{hint}")
+                lines.append(f"Only {count:,} of {self.cuts:,} cuts have {name}.")
         return lines
 
 

@@ -8,7 +8,7 @@ import soundfile
 from exporting import RATE, cuts, export, manifest, noise, rejected, samples_of, segments, stored, write
 
 import shardio
-from shardio import Cut, InputError, Supervision
+from shardio import Cut, InputError, Supervision, UsageError
 from shardio.codecs import arrays
 
 
@@ -202,10 +202,26 @@ def test_a_supervision_is_made_only_from_what_is_known(dest):
 
 def test_what_would_hurt_in_training_is_said(dest, caplog):
     long = Cut("long", audio=np.zeros(3600 * 1000, np.int16), sample_rate=1000)
-    summary = export([*cuts(2, features=np.zeros((3, 2))), long], dest)
-    assert caplog.text.count("Only 2 of 3 cuts have features") == 1
+    summary = export([*cuts(2, custom={"tokens": np.arange(3)}), long], dest)
+    assert caplog.text.count("Only 2 of 3 cuts have tokens") == 1
     assert "1 cut longer than 10 minutes" in caplog.text
     assert len(summary.warnings) == 2
+
+
+@pytest.mark.parametrize("on_error", ["fail", "skip"])
+def test_features_for_only_some_cuts_are_refused(dest, on_error):
+    source = [*cuts(2, features=np.zeros((3, 2))), Cut("bare", 0, RATE, audio=noise(0, 0.5))]
+    with pytest.raises(UsageError, match=r"Only 2 of 3 cuts have features; 'bare' .* --features none"):
+        export(source, dest, on_error=on_error)
+    assert export(source, dest, features="none").cuts == 3
+
+
+def test_audio_for_only_some_cuts_is_refused(dest):
+    features = np.zeros((3, 2))
+    source = [*cuts(2, features=features), Cut("silent", 0.03, RATE, features=features)]
+    with pytest.raises(UsageError, match=r"Only 2 of 3 cuts have audio; 'silent' .* --audio none"):
+        export(source, dest)
+    assert export(source, dest, audio="none").cuts == 3
 
 
 @pytest.mark.parametrize(
