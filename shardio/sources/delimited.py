@@ -106,6 +106,8 @@ def _csv(where: str, body: Iterator[tuple[int, str]], layout: Layout) -> Iterato
     number = layout.skip + 1
     try:
         for cells in reader:
+            if layout.skip + reader.line_num > number and _holds_a_row(cells, layout):
+                raise csv.Error("a quote opens here, and closes only in a later row")
             yield number, cells
             number = layout.skip + reader.line_num + 1
     except csv.Error as error:
@@ -113,6 +115,12 @@ def _csv(where: str, body: Iterator[tuple[int, str]], layout: Layout) -> Iterato
             f"{where}:{number}: this row is not valid CSV ({error}). A cell that starts with a quote must "
             "end with one, and have those inside it doubled."
         ) from error
+
+
+def _holds_a_row(cells: list[str], layout: Layout) -> bool:
+    """Two bare quotes in different rows make valid CSV, in which one cell swallows the clips between them."""
+    later = (line for cell in cells for line in cell.split("\n")[1:] if layout.delimiter in line)
+    return any(is_audio(part.strip()) for line in later for part in line.split(layout.delimiter))
 
 
 def _bare(body: Iterator[tuple[int, str]], layout: Layout) -> Iterator[tuple[int, list[str]]]:

@@ -121,6 +121,9 @@ def _joined(where: str, clips: Groups, has_lists: bool, context: Context) -> Ite
     if untranscribed[True] and untranscribed[False]:
         message = "%s: %d clips have no transcript beside them"
         logging.getLogger("shardio").warning(message, where, untranscribed[True])
+    elif untranscribed[True]:
+        message = "%s: no transcripts were found. If a table or manifest holds them, export that file."
+        logging.getLogger("shardio").warning(message, where)
 
 
 def _nearest(path: str, folders: Container[str]) -> str:

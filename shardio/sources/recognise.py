@@ -25,6 +25,11 @@ MAX_EXPANDED = 1_000_000
 _RANGE = re.compile(r"(?:\{|_OP_)([0-9]{1,12})\.\.([0-9]{1,12})(?:\}|_CL_)")
 _DOCUMENTS = (".json", ".jsonl", ".ndjson", ".yaml", ".yml")
 _TABLES = (".csv", ".tsv")
+_ADVICE = {
+    ".ark": "is a Kaldi archive, which is read through its script. Name the folder with its feats.scp or "
+    "wav.scp; `copy-feats ark:IN.ark ark,scp:OUT.ark,feats.scp` makes one.",
+    **dict.fromkeys((".zip", ".bz2", ".xz", ".7z", ".rar"), "is packed. Unpack it, and name what it held."),
+}
 _PART = re.compile(r"[-_.]?[0-9]+(-of-[0-9]+.*)?$")
 _SPLIT = re.compile(r"(?<![a-z])(train|dev|valid|validation|val|test|eval)(?![a-z])")
 _ROLE = re.compile(r"recordings|supervisions|features|feats")
@@ -92,6 +97,8 @@ def _file_kind(where: str) -> str:
     suffix, part = suffix_of(where), shar.FILE.fullmatch(name)
     if is_audio(name):
         return "folder"
+    if suffix in _ADVICE:
+        raise InputError(f"{where} {_ADVICE[suffix]}")
     if suffix in (".parquet", ".pq"):
         return "parquet"
     if suffix == ".scp" or plain_name(where) == "segments":
@@ -135,14 +142,29 @@ def _folder(where: str) -> Found:
     if found := _manifests(where, paths):
         return found
     tars = [path for path in paths if is_tar(path)]
-    if tars and not any(any(map(is_audio, below)) for _, below in folders(where)):
+    has_audio = any(any(map(is_audio, below)) for _, below in folders(where))
+    if tars and not has_audio:
         return "webdataset", _one_split(where, tars)
     if "data" in names and any(suffix_of(n) == ".parquet" for n in _names_below(os.path.join(where, "data"))):
         return _folder(os.path.join(where, "data"))
+    if not has_audio:
+        raise _no_audio(where)
     splits = [name for name in names if _SPLIT.match(name.lower()) and not os.path.splitext(name)[1]]
     if splits[1:]:
         logging.getLogger("shardio").warning("%s: %s go into one dataset", where, ", ".join(splits))
     return "folder", [where]
+
+
+def _no_audio(where: str) -> InputError:
+    """Point to what the user may have meant: a source further down, or a file that needs a step first."""
+    for folder, names in folders(where):
+        for name in sorted(names, key=lambda name: suffix_of(name) in _ADVICE):
+            path, suffix = os.path.join(folder, name), suffix_of(name)
+            if suffix in _ADVICE:
+                return InputError(f"{where} holds no audio files. {path} {_ADVICE[suffix]}")
+            if folder != where and (is_tar(name) or suffix in (".scp", ".parquet", ".jsonl", *_TABLES)):
+                return InputError(f"{where} holds no audio files. Name a source in it, such as {folder}.")
+    return InputError(f"There are no cuts to export: {where} holds no audio files, manifests or tars.")
 
 
 def _names_below(where: str) -> list[str]:

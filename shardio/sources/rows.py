@@ -35,7 +35,9 @@ Roles = dict[str, str]
 """The column that plays each role."""
 
 _RATE = re.compile(r"([1-9][0-9]{3,5})(?:\.0)?")
-_NOISE = re.compile(r"[\s_-]+|[(\[](?:s|sec|secs|seconds)[)\]]")
+_NOISE = re.compile(r"[\s_-]+")
+_UNIT = re.compile(r"(?:[\s_(\[-]|(?<=[a-z])(?=[A-Z]))(?i:(m|milli)?s(?:ec(?:ond)?s?)?)[)\]]?$")
+"""What may follow the name of a time: `start_sec`, `End (ms)`. `durations` is another column."""
 
 
 def roles_of(columns: Iterable[str], chosen: dict[str, str]) -> Roles:
@@ -68,7 +70,7 @@ def check_chosen(where: str, columns: Iterable[str], chosen: dict[str, str]) -> 
 
 
 def _simple(name: str) -> str:
-    return _NOISE.sub("", str(name).lower())
+    return _NOISE.sub("", _UNIT.sub("", str(name).strip()).lower())
 
 
 def describe(entry: Entry, row: dict[str, Any], roles: Roles, used: Iterable[str] = ()) -> Entry:
@@ -95,9 +97,14 @@ def row_entry(
 ) -> Entry:
     """All of a row but its recording, which is called `name`, and may be `shared` with other rows."""
     start, end, duration = (
-        seconds(roles[role], row[roles[role]], decimal_comma) if role in roles else None
+        _time(roles[role], row[roles[role]], decimal_comma) if role in roles else None
         for role in ("start", "end", "duration")
     )
+    if start is not None and end is None and not duration and roles.get("start") != "offset":
+        if duration == 0:  # which only NeMo takes for "to the end"
+            raise BadCut(f"it starts at {start} s and lasts 0 s")
+        if shared and not roles.keys() & {"end", "duration"}:
+            raise BadCut("it has a start, but no column gives its end; name one with --column end=NAME")
     entry = Entry(name, origin, start=start or 0.0, duration=duration or None)
     entry.whole = start is None and end is None and not (shared and duration)
     if end is not None:
@@ -120,6 +127,16 @@ def row_entry(
     return describe(entry, row, roles, used)
 
 
+def _time(column: str, value: Any, decimal_comma: bool) -> float | None:
+    time = seconds(column, value, decimal_comma)
+    return time / 1000 if time and _in_milliseconds(column) else time
+
+
+@lru_cache(256)
+def _in_milliseconds(column: str) -> bool:
+    return bool((unit := _UNIT.search(column)) and unit[1])
+
+
 def id_of(row: dict[str, Any], roles: Roles) -> str | None:
     value = row.get(roles.get("id", ""))
     return None if value is None or value == "" else str(value)
@@ -131,33 +148,50 @@ def stem(path: str) -> str:
     return path[: path.rfind(".")] if is_audio(path) else path
 
 
+def _name_and_folder(path: str) -> tuple[str, str]:
+    folder, _, name = stem(path).rpartition("/")
+    return name, folder
+
+
 class Names:
-    """Ids for clips: their files' names or, if two folders hold the same name, their paths."""
+    """Ids for clips: their files' names or, if two folders hold the same name, their paths.
+
+    Files that differ only in their suffixes keep them.
+    """
 
     def __init__(self, paths: Iterable[str], context: Context) -> None:
         self._common: str | None = None
         self._database = database = connect(context.scratch)
-        database.execute("CREATE TABLE clip (name TEXT, path TEXT)")
-        rows = ((stem(path).rpartition("/")[2], self._see(path)) for path in paths)
-        database.executemany("INSERT INTO clip VALUES (?, ?)", rows)
-        database.execute("CREATE INDEX by_name ON clip (name, path)")
+        database.execute("CREATE TABLE clip (name TEXT, folder TEXT, path TEXT)")
+        rows = ((*_name_and_folder(path), self._see(path)) for path in paths)
+        database.executemany("INSERT INTO clip VALUES (?, ?, ?)", rows)
+        database.execute("CREATE INDEX by_name ON clip (name, folder, path)")
         repeats = "SELECT 1 FROM clip GROUP BY name HAVING {} LIMIT 1"
         self._repeats = bool(database.execute(repeats.format("count(*) > 1")).fetchone())
         self._clash = self._repeats and bool(
-            database.execute(repeats.format("min(path) < max(path)")).fetchone()
+            database.execute(repeats.format("min(folder) < max(folder)")).fetchone()
         )
 
     def close(self) -> None:
         self._database.close()
 
     def __call__(self, path: str) -> str:
-        return stem(path)[len(self._common or "") :] if self._clash else stem(path).rpartition("/")[2]
+        name = stem(path)[len(self._common or "") :] if self._clash else _name_and_folder(path)[0]
+        if self._repeats and is_audio(path) and "://" not in path and self._has_twin(path):
+            return name + path[path.rfind(".") :]
+        return name
 
     def is_shared(self, path: str) -> bool:
         """Whether several rows name this file."""
-        second = "SELECT 1 FROM clip WHERE name = ? AND path = ? LIMIT 1 OFFSET 1"
-        key = stem(path).rpartition("/")[2], path
+        second = "SELECT 1 FROM clip WHERE name = ? AND folder = ? AND path = ? LIMIT 1 OFFSET 1"
+        key = *_name_and_folder(path), path
         return self._repeats and bool(self._database.execute(second, key).fetchone())
+
+    def _has_twin(self, path: str) -> bool:
+        """Two queries, since each is then one step in the index, however many rows name the file."""
+        ends = (f"SELECT {end}(path) FROM clip WHERE name = ? AND folder = ?" for end in ("min", "max"))
+        first, last = (self._database.execute(end, _name_and_folder(path)).fetchone() for end in ends)
+        return bool(first != last)
 
     def _see(self, path: str) -> str:
         """Narrow the folder that all paths share."""

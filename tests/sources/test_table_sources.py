@@ -92,8 +92,9 @@ def test_columns_named_by_a_flag(tmp_path, export):
 
 
 def test_broken_rows_name_their_line(tmp_path, export):
+    clip(tmp_path / "ok.wav")
     clip(tmp_path / "a.wav", 2)
-    rows = 'ok,a.wav,0,x\nwide,a.wav,0,x,y\nshort,a.wav\nvague,a.wav,"1,250",x\n'
+    rows = 'ok,ok.wav,0,x\nwide,a.wav,0,x,y\nshort,a.wav\nvague,a.wav,"1,250",x\n'
     rows += "word,a.wav,soon,x\nlost,b.wav,0,x\n"
     cuts = export(write(tmp_path, t_csv=f"id,path,start,text\n{rows}") / "t.csv", on_error="skip")
     assert list(cuts) == ["ok"]
@@ -328,3 +329,63 @@ def test_opus_is_decoded_at_the_manifests_rate(tmp_path, export, run):
     run("ffmpeg", "-i", tmp_path / "a.wav", "-ar", 48000, tmp_path / "a.opus")
     cut = export(jsonl(tmp_path / "m.json", [{"audio_filepath": "a.opus", "sample_rate": RATE}]))["a"]
     assert (cut.sample_rate, cut.duration, cut.custom) == (RATE, 1.0, {})
+
+
+@pytest.mark.parametrize(
+    "header, times", [("start_sec,end_sec", "0.25,0.375"), ("Start (ms),endMs", "250,375")]
+)
+def test_times_with_a_unit_in_their_name(tmp_path, export, header, times):
+    audio = clip(tmp_path / "a.wav")
+    write(tmp_path, t_csv=f"id,path,{header},durations\nx,a.wav,{times},3 4 5\n")
+    same(export(tmp_path / "t.csv")["x"].audio, audio[4000:6000])
+
+
+@pytest.mark.parametrize(
+    "table, cause",
+    [
+        ("path,start,duration\na.wav,0.1,0\n", "lasts 0 s"),
+        ("path,start,until\na.wav,0.1,0.2\na.wav,0.2,0.3\n", "--column end=NAME"),
+        ('path,text\na.wav,"One\nb.wav,and two"\n', "closes only in a later row"),
+    ],
+)
+def test_rows_that_would_get_the_wrong_audio_or_text(tmp_path, export, table, cause):
+    clip(tmp_path / "a.wav")
+    with pytest.raises(InputError, match=f"t.csv:2: .*{cause}"):
+        export(write(tmp_path, t_csv=table) / "t.csv")
+
+
+def test_files_that_differ_only_in_their_suffixes(tmp_path, export):
+    audio = {name: clip(tmp_path / name, seed=n) for n, name in enumerate(["a.sph", "a.wav", "in/b.wav"])}
+    cuts = export(tmp_path)
+    assert list(cuts) == ["a.sph", "a.wav", "b"]
+    for cut, expected in zip(cuts.values(), audio.values(), strict=True):
+        same(cut.audio, expected)
+
+
+def test_the_folder_of_sphere_files_as_it_lies(samples, export):
+    cuts = export(samples / "sphere")
+    assert len(cuts) == 6
+    same(cuts["123_2alaw.sph"].audio, cuts["123_2alaw.wav"].audio)
+
+
+def test_a_folder_whose_transcripts_are_not_found_says_so(tmp_path, export, caplog):
+    clip(tmp_path / "wav/a.wav")
+    write(tmp_path / "txt", a_txt="hi")
+    assert export(tmp_path).texts == {"a": None}
+    assert "no transcripts were found" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "file, named, advice",
+    [
+        ("feats.ark", "feats.ark", "copy-feats"),
+        ("feats.ark", "", "copy-feats"),
+        ("corpus.tar.bz2", "corpus.tar.bz2", "Unpack it"),
+        ("train/wav.scp", "", "Name a source in it, such as .*train"),
+    ],
+)
+def test_what_is_nearly_a_source_gets_advice(tmp_path, export, file, named, advice):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_bytes(b"\xff")
+    with pytest.raises(InputError, match=advice):
+        export(tmp_path / named)
