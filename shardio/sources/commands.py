@@ -17,6 +17,7 @@ from shardio.sources.entry import CommandRefused, Pointer, SourceOptions
 # Words in which a shell would expand nothing. Anything else is left to a shell.
 _LITERAL = re.compile(r"""(?:[^|&;<>()$`\\"'*?\[\]{}~#\n]|'[^']*'|"[^"$`\\]*")*""")
 _FLAC_FLAGS = {"--decode": "d", "--stdout": "c", "--silent": "s", "--totally-silent": "s", "--force": "f"}
+_SOX_SPELLINGS = {"--type": "-t", ".wav": "wav", "--no-dither": "-D"}
 
 Decoded = tuple[str, int | None]
 """The file that a command decodes, and the channel that it picks, counted from 0."""
@@ -83,6 +84,7 @@ def _sph2pipe(words: list[str]) -> Decoded | None:
 
 
 def _sox(words: list[str]) -> Decoded | None:
+    words = [_SOX_SPELLINGS.get(word, word) for word in words]
     match [word for word in words if not re.fullmatch(r"-q|-D|-V\d?", word)]:
         case ["-t", "wav" | "flac" | "sph" | "mp3" | "ogg", file, "-t", "wav", "-", *effects]:
             pass

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from shardio.cut import Cut, Supervision
-from shardio.errors import DatasetError, InputError
+from shardio.errors import DatasetError, InputError, UsageError
 from shardio.sources.entry import ArrayEntry, BadCut, Context, Entry, Pointer, Rejected
 from shardio.sources.lhotse_cuts import LhotseCuts
 from shardio.sources.locate import Locator
@@ -21,6 +21,10 @@ from shardio.store.store import Store
 
 
 def read(cuts: Iterable[Any], context: Context) -> Iterator[Entry | Rejected]:
+    if not isinstance(cuts, Iterable):
+        raise UsageError(
+            f"A source is a path, a list of paths, or an iterable of cuts, not a {type(cuts).__name__}."
+        )
     trim = context.options.trim
     lhotse, locate = LhotseCuts("", context.options), Locator("", context.options)
     store_of = cache(_store)
@@ -33,6 +37,8 @@ def read(cuts: Iterable[Any], context: Context) -> Iterator[Entry | Rejected]:
                 yield Rejected(str(cut.id), origin, str(error))
             else:
                 yield from lhotse.entries(manifest, origin, trim)
+        elif isinstance(cut, str | os.PathLike):
+            raise UsageError(f"Give paths as a list, such as sorted(paths), not as a {type(cuts).__name__}.")
         elif not isinstance(cut, Cut):
             raise InputError(f"{origin} is a {type(cut).__name__}, not a shardio.Cut or a Lhotse cut.")
         elif trim and not cut.supervisions:

@@ -77,5 +77,5 @@ def _check_width(cells: list[str], layout: Layout) -> None:
     while not layout.columns[width - 1]:
         width -= 1
     if len(cells) < width or "".join(cells[width:]).strip():
-        hint = f"; does a cell hold a bare {layout.delimiter!r}?" if len(cells) > width else ""
+        hint = f"; a cell may hold a bare {layout.delimiter!r}" if len(cells) > width else ""
         raise BadCut(f"the row has {len(cells)} cells, and the table {width} columns{hint}")

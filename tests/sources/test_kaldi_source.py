@@ -308,3 +308,9 @@ def test_flac_in_an_archive_as_espnet_writes_it(tmp_path, export):
     for name, cut in export(tmp_path).items():
         same(cut.audio, audio.pop(name))
     assert not audio
+
+
+@pytest.mark.parametrize("output", ["-t .wav", "--no-dither --type wav"])
+def test_other_spellings_of_a_plain_sox_pipe(tmp_path, export, output):
+    audio = clip(tmp_path / "a.flac")
+    same(export(write(tmp_path, wav_scp=f"a sox a.flac {output} - |\n"))["a"].audio, audio)

@@ -103,3 +103,12 @@ def test_a_further_recording_keeps_its_own_rate(tmp_path, export):
             tar.add(tmp_path / name, name)
     again = export(shardio.ShardDataset(export(tmp_path / "t.tar").dest, shuffle=False))
     assert Store(again.dest).cut(0, ["phone"]).members["phone"].shape == [4000, 1, 8000]
+
+
+@pytest.mark.parametrize(
+    "source, advice",
+    [(None, "iterable of cuts"), (shardio.Cut("alone"), "iterable of cuts"), ({"a.wav"}, "paths as a list")],
+)
+def test_what_is_no_source_is_told_so(export, source, advice):
+    with pytest.raises(shardio.UsageError, match=advice):
+        export(source)
