@@ -66,9 +66,9 @@ def test_added_values_replace_the_stored_ones(other, tmp_path):
 
 
 def test_features_that_only_some_cuts_have(tmp_path):
-    cuts = make_cuts(3)
-    cuts[1].features = np.ones((len(noise(1)) // 160, 4), np.float32)
-    shardio.export(cuts, tmp_path / "shards", cuts_per_shard=2, jobs=1, progress=False)
+    some = {"cut-1": np.ones((len(noise(1)) // 160, 4), np.float32)}
+    shardio.export(make_cuts(3), tmp_path / "shards", cuts_per_shard=2, jobs=1, progress=False)
+    shardio.add(tmp_path / "shards", "features", lambda batch: [some.get(name) for name in batch.ids])
     assert "Missing features: 2 of the 3 cuts" in run(
         "info", tmp_path / "shards", "--html", tmp_path / "p.html"
     )
