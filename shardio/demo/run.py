@@ -6,6 +6,7 @@ import statistics
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -27,13 +28,13 @@ def train(
     optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
     dataset = shardio.ShardDataset(shards, max_duration=20, fields=["features"], rank=0, world_size=1)
     loader = shardio.DataLoader(dataset, num_workers=1, persistent_workers=True)
-    parts = {"model": model, "optimizer": optimizer, "data": loader}
+    parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "data": loader}
     if checkpoint.exists():
         for name, state in torch.load(checkpoint, weights_only=True).items():
             parts[name].load_state_dict(state)
         say(f"   resumed at {loader.cursor}")
 
-    steps = []
+    steps: list[list[str]] = []
     for epoch in range(loader.cursor.epoch, EPOCHS):
         losses = []
         for batch in loader:

@@ -101,7 +101,7 @@ class Decoder:
             if member is None:
                 if name in ("audio", "features"):
                     raise DatasetError(
-                        f"Cut {cut.id!r} of {cut.source} has no {name}. Leave it out with where=."
+                        f"Cut {cut.id!r} of {cut.source} has no {name}. Add it, or leave {name} out of fields=."
                     )
             elif dtype is None:
                 pending[name] = self._audio(cut.id, source, member)

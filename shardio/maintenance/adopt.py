@@ -80,6 +80,7 @@ class _Adoption:
         manifest, numbers = self._index(workers, {})
         if repeats := _repeats(folder.store(manifest), numbers):
             manifest, _ = self._index(workers, repeats)
+        _refuse_gaps(folder.store(manifest))
         rejected = self._rejects.save(folder, REJECTED)
         if own:
             manifest = restored(folder, Survey(folder, own, manifest.shards), workers, manifest)
@@ -150,6 +151,19 @@ def _merge(forms: dict[str, Form], result: Adopted) -> None:
                 f"The {name} in {tar and tar.path} differs from that in earlier tars: "
                 f"{form.difference(forms[name]) or 'it lies in another tar'}. Index them as two datasets."
             )
+
+
+def _refuse_gaps(store: Store) -> None:
+    """Audio or features that only some cuts have would otherwise be found missing in training."""
+    for name in sorted({"audio", "features"} & set(store.manifest.fields)):
+        for shard in range(len(store.manifest.shards)):
+            offsets = store.index(shard, store.manifest.fields[name].layer).table(name)[:, 0]
+            if not offsets.all():
+                (cut,) = store.cuts(shard, [int(offsets.argmin())])
+                raise InputError(
+                    f"Only some cuts have {name}: {cut.record().id!r} has none. "
+                    "Index the tars with and without as two datasets, or export them."
+                )
 
 
 def _repeats(store: Store, numbers: list[int]) -> Repeats:

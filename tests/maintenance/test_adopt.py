@@ -211,3 +211,12 @@ def test_a_lost_index_comes_back_with_its_layers_and_appends(tars, tmp_path):
     assert has_the_clips(index, 13) and resumed(index, state) == rest
     assert cuts_by_id(index)["cut-3"]["codes"].tolist() == [7]
     assert contents(index, "index/*") == contents(copy, "index/*")
+
+
+def test_features_for_only_some_cuts_are_refused(tmp_path):
+    def with_features(sample):
+        return sample if sample["__key__"] == "cut-5" else {**sample, "features.npy": np.zeros((3, 2), "f4")}
+
+    tars = write_webdataset(tmp_path / "tars", change=with_features)
+    assert "Only some cuts have features: 'cut-5'" in refusal("index", tars, tmp_path / "index")
+    assert not (tmp_path / "index" / "shardio.json").exists()
