@@ -9,4 +9,5 @@
 import lazy_loader
 
 # __init__.pyi lists the public names. They load on first use, so `import shardio` does not import torch.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [name for name in _names if name != "open"]  # so that `import *` leaves the built-in alone

@@ -16,7 +16,7 @@ from .transforms.mix import Mix
 from .transforms.spec_augment import SpecAugment
 from .transforms.speed import Speed
 from .transforms.volume import Volume
-from .views.cuts import open
+from .views.cuts import open as open
 from .views.dry_run import dry_run
 
 __all__ = [
@@ -47,6 +47,5 @@ __all__ = [
     "dry_run",
     "export",
     "icefall",
-    "open",
     "read_stream",
 ]

@@ -132,3 +132,10 @@ def test_a_damaged_id_column_never_passes_for_a_missing_cut(other, tmp_path, mon
 def test_the_first_cuts_cost_one_index(server):
     assert len(list(itertools.islice(shardio.open(f"{server.url}/shards").metadata, 10))) == 10
     assert len({request.path for request in server.log}) == 2
+
+
+def test_a_star_import_leaves_the_built_in_open_alone():
+    names = {}
+    exec("from shardio import *", names)
+    assert "ShardDataset" in names and "open" not in names
+    assert "open" in dir(shardio)
