@@ -1,22 +1,17 @@
-"""`shardio add`."""
-
 import os
 from typing import Any
 
 import click
 
-from .export import parse_channel
-from .options import root
+from . import options
 
 
 @click.command("add")
 @click.argument("dataset")
 @click.option("--features", metavar="fbank|fbank-kaldi|whisper|CONFIG.json", help="Compute these features.")
-@click.option(
-    "--feature-step", metavar="STEP", type=float, help="Round features to this step. 0 is lossless."
-)
+@options.feature_step
 @click.option("--sample-rate", metavar="HZ", type=int, help="Resample the audio for the features.")
-@click.option("--channel", metavar="N|mix", callback=parse_channel, help="The channel to compute them from.")
+@options.channel
 @click.option(
     "--field",
     "fields",
@@ -24,22 +19,16 @@ from .options import root
     multiple=True,
     help="Values from a CSV, TSV, JSON Lines or Kaldi table, joined by cut id.",
 )
-@click.option(
-    "--on-error",
-    type=click.Choice(["fail", "skip"]),
-    help="skip leaves out rows whose id is not in the dataset.  [default: fail]",
-)
-@root
-@click.option(
-    "-j", "--jobs", metavar="N", type=click.IntRange(1), help="Worker processes.  [default: the cores]"
-)
+@options.on_error("leaves out rows whose id is not in the dataset")
+@options.root
+@options.jobs
 def command(
     dataset: str,
     features: str | None,
     fields: tuple[str, ...],
     on_error: str,
     root: str | None,
-    **options: Any,
+    **settings: Any,
 ) -> None:
     """Add features, corrected text or scores as a new layer.
 
@@ -53,7 +42,7 @@ def command(
     """
     if not features and not fields:
         raise click.UsageError("Give --features or --field.")
-    if not features and any(value is not None for name, value in options.items() if name != "jobs"):
+    if not features and any(value is not None for name, value in settings.items() if name != "jobs"):
         raise click.UsageError("--feature-step, --sample-rate and --channel go with --features.")
     if not all(all(field.partition("=")) for field in fields):
         raise click.BadParameter("give NAME=TABLE, such as snr=scores.csv", param_hint="--field")
@@ -64,7 +53,7 @@ def command(
     for name, _, table in (field.partition("=") for field in fields):
         table = os.path.expanduser(table)  # shells leave a ~ after = alone
         click.echo(
-            add_table(dataset, Access(root), name, table, skip=on_error == "skip", jobs=options["jobs"])
+            add_table(dataset, Access(root), name, table, skip=on_error == "skip", jobs=settings["jobs"])
         )
     if features:
-        click.echo(add_features(dataset, Access(root), features, **options))
+        click.echo(add_features(dataset, Access(root), features, **settings))

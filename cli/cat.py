@@ -1,6 +1,5 @@
 import contextlib
 import json
-import os
 import sys
 from typing import IO, Any
 
@@ -8,7 +7,8 @@ import click
 
 from shardio.errors import CursorError, UsageError
 
-from .options import cache_dir, root
+from . import options
+from .pipes import until_the_reader_leaves
 
 
 @click.command("cat")
@@ -19,16 +19,16 @@ from .options import cache_dir, root
 @click.option(
     "--cursor", type=click.File("rb"), metavar="FILE", help="Go on from this cursor, saved as JSON."
 )
-@click.option("--max-duration", type=float, metavar="SECONDS", help="Group the cuts into batches.")
-@click.option("--max-cuts", type=int, help="The most cuts in a batch.")
-@click.option("--quadratic-duration", type=float, metavar="SECONDS", help="Make long cuts cost more.")
-@click.option("--fields", metavar="NAME,...", help="The audio and arrays to write. Default: all.")
-@click.option("--shuffle/--no-shuffle", default=True, show_default=True)
-@click.option("--seed", type=click.IntRange(-(1 << 63), (1 << 64) - 1), metavar="N", default=0)
-@cache_dir
+@options.max_duration
+@options.max_cuts
+@options.quadratic_duration
+@options.fields
+@options.shuffle
+@options.seed
+@options.cache_dir
 @click.option("--cache-size", metavar="SIZE", help="The most that the cache may hold, such as 200GB.")
-@root
-def command(dataset: str, fields: str | None, shuffle: bool, seed: int, **options: Any) -> None:
+@options.root
+def command(dataset: str, fields: list[str] | None, shuffle: bool, seed: int, **settings: Any) -> None:
     """Write one rank's share of an epoch to standard output, as a tar.
 
     The options mean what they do to ShardDataset. Nothing is decoded. Read the stream with
@@ -48,22 +48,19 @@ def command(dataset: str, fields: str | None, shuffle: bool, seed: int, **option
 
     if sys.stdout.isatty():
         raise UsageError("This writes a tar, which a terminal cannot show. Pipe it, or add `> FILE.tar`.")
-    ranks = Ranks.given(options["rank"], options["world_size"]) or Ranks.found()
-    budget = Budget(options["max_duration"], options["max_cuts"], options["quadratic_duration"])
-    start = _start(options["cursor"], options["epoch"])
+    ranks = Ranks.given(settings["rank"], settings["world_size"]) or Ranks.found()
+    budget = Budget(settings["max_duration"], settings["max_cuts"], settings["quadratic_duration"])
+    start = _start(settings["cursor"], settings["epoch"])
     selection = Selection(
-        dataset, None, Access(options["root"], None, options["cache_dir"], options["cache_size"])
+        dataset, None, Access(settings["root"], None, settings["cache_dir"], settings["cache_size"])
     )
-    wanted = selection.fields(None if fields is None else fields.replace(",", " ").split())
+    wanted = selection.fields(fields)
     schedule = Schedule(selection, budget, list(wanted), seed, shuffle, even=shuffle)
     start = schedule.checked(start, ranks)
-    is_over = options["epoch"] is not None and options["epoch"] < start.epoch
-    try:
-        with contextlib.closing(stream_parts(schedule, None if is_over else start, ranks)) as parts:
-            sys.stdout.buffer.writelines(parts)
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:  # the reader has all it wants, which is no failure
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    is_over = settings["epoch"] is not None and settings["epoch"] < start.epoch
+    parts = stream_parts(schedule, None if is_over else start, ranks)
+    with until_the_reader_leaves() as output, contextlib.closing(parts):
+        output.writelines(parts)
 
 
 def _start(file: IO[bytes] | None, epoch: int | None) -> Any:

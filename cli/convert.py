@@ -1,10 +1,8 @@
-"""`shardio convert`."""
-
 from typing import Any
 
 import click
 
-from .options import root
+from . import options
 
 
 @click.command("convert")
@@ -17,11 +15,9 @@ from .options import root
     help="A Lhotse Shar folder, a Kaldi data directory, or a NeMo manifest with audio files.",
 )
 @click.option("--prefix-speakers", is_flag=True, help="For Kaldi: start each id with its speaker.")
-@root
-@click.option(
-    "-j", "--jobs", metavar="N", type=click.IntRange(1), help="Worker processes.  [default: the cores]"
-)
-def command(dataset: str, dest: str, to: str, root: str | None, **options: Any) -> None:
+@options.root
+@options.jobs
+def command(dataset: str, dest: str, to: str, root: str | None, **settings: Any) -> None:
     """Write a dataset in another tool's format.
 
     DEST is a new local folder. The result does not depend on the dataset, or on shardio.
@@ -31,9 +27,9 @@ def command(dataset: str, dest: str, to: str, root: str | None, **options: Any) 
       shardio convert shards/ shar/ --to lhotse
       shardio convert s3://bucket/shards data/train --to kaldi --prefix-speakers
     """
-    if options["prefix_speakers"] and to != "kaldi":
+    if settings["prefix_speakers"] and to != "kaldi":
         raise click.UsageError("--prefix-speakers goes with --to kaldi.")
     from shardio.interop.convert import convert
     from shardio.store.files import Access
 
-    click.echo(convert(dataset, dest, to, Access(root), **options))
+    click.echo(convert(dataset, dest, to, Access(root), **settings))

@@ -1,35 +1,16 @@
-"""`shardio export`."""
-
 import sys
 from typing import Any
 
 import click
 
-
-def parse_columns(
-    context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, str]:
-    if not all("=" in pair for pair in pairs):
-        raise click.BadParameter("give ROLE=NAME, such as text=sentence")
-    return dict(pair.split("=", 1) for pair in pairs)
-
-
-def parse_channel(context: click.Context, parameter: click.Parameter, value: str | None) -> int | str | None:
-    return int(value) if value and value.isdecimal() else value
+from . import options
 
 
 @click.command("export")
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.argument("dest")
 @click.option("--from", "kind", metavar="KIND", help="The kind of source, if it is not recognised.")
-@click.option(
-    "--column",
-    "columns",
-    metavar="ROLE=NAME",
-    multiple=True,
-    callback=parse_columns,
-    help="For tables: the column that holds audio, text, id and so on.",
-)
+@options.columns
 @click.option("--audio-root", metavar="DIR", help="Where the audio lies, if not where the source says.")
 @click.option("--allow-commands", is_flag=True, help="Run the shell commands that the source names.")
 @click.option(
@@ -44,34 +25,23 @@ def parse_channel(context: click.Context, parameter: click.Parameter, value: str
     help="auto keeps whole FLAC, MP3 and Opus files, and stores the rest without loss.  [default: auto]",
 )
 @click.option("--sample-rate", metavar="HZ", type=int, help="Resample all audio.")
-@click.option(
-    "--channel",
-    metavar="N|mix",
-    callback=parse_channel,
-    help="Keep one channel, counted from 0, or the mean.",
-)
+@options.channel
 @click.option(
     "--features",
     metavar="auto|none|fbank|fbank-kaldi|whisper|CONFIG.json",
     help="auto keeps those that the source has.  [default: auto]",
 )
-@click.option(
-    "--feature-step", metavar="STEP", type=float, help="Round features to this step. 0 is lossless."
-)
+@options.feature_step
 @click.option("--shuffle/--no-shuffle", default=True, help="Shuffle the cuts, or keep their order.")
 @click.option("--seed", metavar="N", type=int, help="The seed of the shuffle.  [default: 0]")
-@click.option(
-    "--on-error",
-    type=click.Choice(["fail", "skip"]),
-    help="skip lists each bad cut and its reason in DEST/rejected.jsonl.  [default: fail]",
-)
+@options.on_error()
 @click.option("--append", is_flag=True, help="Add the cuts to the dataset in DEST.")
 @click.option("--overwrite", is_flag=True, help="Replace the dataset in DEST, once the new one is whole.")
-@click.option("-j", "--jobs", metavar="N", type=int, help="Worker processes.  [default: the usable cores]")
+@options.jobs
 @click.option("--part", metavar="I/N", help="Do part I of N, counted from 0. The last to finish publishes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the tasks on a Dask cluster.")
 @click.option("--progress/--no-progress", default=True, help="Show a progress bar.")
-def command(sources: tuple[str, ...], dest: str, **options: Any) -> None:
+def command(sources: tuple[str, ...], dest: str, **settings: Any) -> None:
     """Pack a corpus into a dataset of tar shards.
 
     SOURCE is a Lhotse or NeMo manifest, a Kaldi directory, a table, tars, or a folder of audio.
@@ -86,11 +56,11 @@ def command(sources: tuple[str, ...], dest: str, **options: Any) -> None:
     from shardio.sources import CommandRefused
 
     try:
-        summary = export(list(sources), dest, **options)
+        summary = export(list(sources), dest, **settings)
     except CommandRefused as refusal:
         question = f"{refusal.origin} names shell commands. The first is {refusal.command!r}. Run them?"
         if not (sys.stdin.isatty() and click.confirm(question, err=True)):
             raise
-        options["allow_commands"] = True
-        summary = export(list(sources), dest, **options)
+        settings["allow_commands"] = True
+        summary = export(list(sources), dest, **settings)
     click.echo(summary)

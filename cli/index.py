@@ -1,10 +1,8 @@
-"""`shardio index`."""
-
 from typing import Any
 
 import click
 
-from .export import parse_columns
+from . import options
 
 
 @click.command("index")
@@ -16,24 +14,11 @@ from .export import parse_columns
     type=click.Choice(["shar", "webdataset", "wenet", "nemo-tar"]),
     help="The kind of tars, if it is not recognised.",
 )
-@click.option(
-    "--column",
-    "columns",
-    metavar="ROLE=NAME",
-    multiple=True,
-    callback=parse_columns,
-    help="The JSON key or member that holds audio, text, speaker or language.",
-)
+@options.columns
 @click.option("--root", metavar="DIR", help="The folder that the tars lie under.  [default: DEST's parent]")
-@click.option(
-    "--on-error",
-    type=click.Choice(["fail", "skip"]),
-    help="skip lists each bad cut and its reason in DEST/rejected.jsonl.  [default: fail]",
-)
-@click.option(
-    "-j", "--jobs", metavar="N", type=click.IntRange(1), help="Worker processes.  [default: the cores]"
-)
-def command(tars: tuple[str, ...], dest: str, **options: Any) -> None:
+@options.on_error()
+@options.jobs
+def command(tars: tuple[str, ...], dest: str, **settings: Any) -> None:
     """Index other tools' tars where they lie, or rebuild a lost index.
 
     TARS are those of Lhotse Shar, WebDataset, WeNet or NeMo: files, or their folder. They are
@@ -50,6 +35,6 @@ def command(tars: tuple[str, ...], dest: str, **options: Any) -> None:
     from shardio.maintenance.rebuild import are_its_own, rebuild
 
     if are_its_own(tars, dest):
-        click.echo(rebuild(dest, jobs=options["jobs"]))
+        click.echo(rebuild(dest, jobs=settings["jobs"]))
     else:
-        click.echo(adopt(tars, dest, **options))
+        click.echo(adopt(tars, dest, **settings))

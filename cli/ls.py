@@ -1,10 +1,9 @@
-import os
-import sys
 from typing import Any
 
 import click
 
 from . import options
+from .pipes import until_the_reader_leaves
 
 
 @click.command("ls")
@@ -34,15 +33,13 @@ def command(dataset: str, as_json: bool, text: str | None, cache_dir: str | None
 
     cuts = shardio.open(dataset, fields=[], where=_where(**wanted), cache_dir=cache_dir)
     words = None if text is None else folded(text)
-    try:
+    with until_the_reader_leaves() as output:
         for _, shard in cuts.shards():
             records = (stored.record() for stored in shard)
             found = (r for r in records if words is None or words in folded(r.text or ""))
             lines = (json_text(metadata_of(r)) if as_json else cut_line(r.to_cut()) for r in found)
-            sys.stdout.buffer.writelines(f"{line}\n".encode() for line in lines)
-            sys.stdout.buffer.flush()
-    except BrokenPipeError:  # the reader has all it wants, which is no failure
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            output.writelines(f"{line}\n".encode() for line in lines)
+            output.flush()
 
 
 def _where(

@@ -14,16 +14,16 @@ _QUERY_KEY = re.compile(r"://.*[?&][^?&=]*$")
 
 @click.command("plan")
 @click.argument("datasets", metavar="DATASET[=WEIGHT]...", nargs=-1, required=True)
-@click.option("--max-duration", type=float, metavar="SECONDS", help="The most padded seconds in a batch.")
-@click.option("--max-cuts", type=int, metavar="N", help="The most cuts in a batch.")
-@click.option("--quadratic-duration", type=float, metavar="SECONDS", help="Make long cuts cost more.")
+@options.max_duration
+@options.max_cuts
+@options.quadratic_duration
 @click.option("--world-size", type=int, metavar="N", default=1, show_default=True)
 @click.option("--epoch", type=int, metavar="N", default=0, show_default=True)
 @click.option("--step", type=int, metavar="K", help="List each rank's cuts at this step, counted from 0.")
-@click.option("--seed", type=click.IntRange(-(1 << 63), (1 << 64) - 1), metavar="N", default=0)
-@click.option("--shuffle/--no-shuffle", default=True, show_default=True)
+@options.seed
+@options.shuffle
 @click.option("--sample-rate", type=click.IntRange(1, 1 << 20), metavar="HZ", help="Resample on reading.")
-@click.option("--fields", metavar="NAME,...", help="The audio and arrays to read. Default: all.")
+@options.fields
 @click.option(
     "--workers", type=click.IntRange(0), metavar="N", default=2, show_default=True, help="On each rank."
 )
@@ -80,7 +80,6 @@ def _schedule(source: Any, settings: dict[str, Any]) -> Any:
     budget = Budget(settings["max_duration"], settings["max_cuts"], settings["quadratic_duration"])
     where = all_of(list(map(parse, settings["where"])))
     selection = Selection(source, where, Access(cache_dir=settings["cache_dir"]))
-    names, shuffle = settings["fields"], settings["shuffle"]
-    fields = selection.fields(None if names is None else names.replace(",", " ").split())
+    fields, shuffle = selection.fields(settings["fields"]), settings["shuffle"]
     resize = resampled(selection, settings["sample_rate"])
     return Schedule(selection, budget, list(fields), settings["seed"], shuffle, even=shuffle, resize=resize)

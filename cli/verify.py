@@ -1,17 +1,13 @@
-"""`shardio verify`."""
-
 import click
 
-from .options import root
+from . import options
 
 
 @click.command("verify")
 @click.argument("dataset")
 @click.option("--decode", is_flag=True, help="Also decode all audio and arrays, and check their lengths.")
-@root
-@click.option(
-    "-j", "--jobs", metavar="N", type=click.IntRange(1), help="Worker processes.  [default: the cores]"
-)
+@options.root
+@options.jobs
 def command(dataset: str, decode: bool, root: str | None, jobs: int | None) -> None:
     """Check every checksum of a dataset.
 

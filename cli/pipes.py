@@ -1,0 +1,17 @@
+"""Writing to standard output, which another program may be reading."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import BinaryIO
+
+
+@contextlib.contextmanager
+def until_the_reader_leaves() -> Iterator[BinaryIO]:
+    """A reader such as `head` leaves once it has all it wants, which is no failure."""
+    try:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:  # Python flushes once more as it ends
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
