@@ -13,20 +13,23 @@ from pathlib import Path
 POLL = 0.005
 
 
-def acquire(path: Path, mode: int, patience: float = math.inf) -> int | None:
-    """A descriptor that holds the lock, or None if it stays taken for `patience` seconds."""
+def acquire(path: Path, mode: int, patience: float = math.inf, private: bool = True) -> int | None:
+    """A descriptor that holds the lock, or None if it stays taken for `patience` seconds.
+
+    Only this user can open the file of a `private` lock, or enter a folder that is made for it.
+    """
     deadline = time.monotonic() + patience
     while True:
         try:
             with contextlib.ExitStack() as stack:
-                descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+                descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600 if private else 0o666)
                 stack.callback(os.close, descriptor)
                 fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
                 if os.path.samestat(os.fstat(descriptor), path.stat()):  # its last holder may have removed it
                     stack.pop_all()
                     return descriptor
         except FileNotFoundError:
-            path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            path.parent.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
         except BlockingIOError:
             if time.monotonic() >= deadline:
                 return None
@@ -38,6 +41,13 @@ def release(descriptor: int) -> None:
     os.close(descriptor)
 
 
+def remove(descriptor: int, path: Path) -> None:
+    """Delete the file of a lock that is held exclusively, unless another has taken its name."""
+    with contextlib.suppress(FileNotFoundError):
+        if os.path.samestat(os.fstat(descriptor), path.stat()):
+            path.unlink()
+
+
 @contextlib.contextmanager
 def exclusive(path: Path, patience: float) -> Iterator[bool]:
     """Say whether the lock was had. It leaves no file behind."""
@@ -46,7 +56,5 @@ def exclusive(path: Path, patience: float) -> Iterator[bool]:
         yield descriptor is not None
     finally:
         if descriptor is not None:
-            with contextlib.suppress(FileNotFoundError):
-                if os.path.samestat(os.fstat(descriptor), path.stat()):
-                    path.unlink()
+            remove(descriptor, path)
             release(descriptor)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shardio.errors import UsageError
+from shardio.store import flock
 from shardio.store.folder import Folder
 
 GRACE = 2.0
@@ -40,31 +41,18 @@ def writing(folder: Folder, part: int | None = None) -> Iterator[None]:
 @contextlib.contextmanager
 def locked(path: Path, busy: str | None = None, shared: bool = False) -> Iterator[None]:
     """Hold a lock. If it is taken, raise the message `busy`, or wait if there is none."""
-    deadline = time.monotonic() + GRACE
-    while (descriptor := _try_lock(path, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)) is None:
+    mode, deadline = fcntl.LOCK_SH if shared else fcntl.LOCK_EX, time.monotonic() + GRACE
+    while (descriptor := flock.acquire(path, mode, patience=0, private=False)) is None:
         if busy and time.monotonic() > deadline:
             raise UsageError(busy)
         time.sleep(0.02)
     try:
         yield
     finally:
-        with contextlib.suppress(BlockingIOError, FileNotFoundError):
+        with contextlib.suppress(BlockingIOError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)  # only the last holder removes it
-            if os.path.samestat(os.fstat(descriptor), path.stat()):
-                path.unlink()
+            flock.remove(descriptor, path)
         os.close(descriptor)
-
-
-def _try_lock(path: Path, mode: int) -> int | None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with contextlib.suppress(BlockingIOError, FileNotFoundError), contextlib.ExitStack() as stack:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        stack.callback(os.close, descriptor)
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-        if os.path.samestat(os.fstat(descriptor), path.stat()):  # its last holder may have removed it
-            stack.pop_all()
-            return descriptor
-    return None
 
 
 def _remove_if_empty(path: Path) -> None:
