@@ -77,7 +77,7 @@ class Files(Protocol):
 
 def open_files(location: Location, access: Access) -> Files:
     if is_remote(location) or (access.root and is_remote(access.root)):
-        from shardio.store.remote import RemoteFiles
+        from shardio.store.remote.files import RemoteFiles
 
         return RemoteFiles(os.fspath(location), access)
 

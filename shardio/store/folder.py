@@ -19,7 +19,7 @@ from shardio.store.checksum import hex_checksum, running_checksum
 from shardio.store.files import Access, Location
 from shardio.store.manifest import MANIFEST, File, Manifest
 from shardio.store.store import Store
-from shardio.store.url import describe, filesystem, is_remote, local_path, public
+from shardio.store.url import absolute_path, describe, filesystem, is_remote, local_path, public
 
 STATE = ".shardio"
 """The subfolder for all that belongs to unfinished work."""
@@ -108,7 +108,7 @@ class Folder(ABC):
 
 class LocalFolder(Folder):
     def __init__(self, path: Location) -> None:
-        self.path = Path(os.path.abspath(os.path.expanduser(path)))
+        self.path = Path(absolute_path(path))
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"{self.path} is a file. The last argument names the dataset's folder.")
         self.location = self.name = str(self.path)

@@ -13,6 +13,7 @@ from pathlib import Path
 from shardio.errors import DatasetError
 from shardio.store.files import Location, Range, merge
 from shardio.store.manifest import MANIFEST, File
+from shardio.store.url import absolute_path
 
 OPEN_FILES = 128
 MAP_FROM = 16 << 20
@@ -21,8 +22,8 @@ STRIDE = 4 << 20
 
 class LocalFiles:
     def __init__(self, folder: Location, root: Location | None = None) -> None:
-        self.folder = Path(os.path.abspath(os.path.expanduser(folder)))
-        self.root = Path(os.path.abspath(os.path.expanduser(root))) if root else self.folder.parent
+        self.folder = Path(absolute_path(folder))
+        self.root = Path(absolute_path(root)) if root else self.folder.parent
 
     def name(self, file: File | None = None) -> str:
         if file is None:

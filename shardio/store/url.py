@@ -30,6 +30,11 @@ def local_path(location: str | os.PathLike[str]) -> str:
     return path if path == os.fspath(location) or os.path.exists(path) else unquote(path)
 
 
+def absolute_path(location: str | os.PathLike[str]) -> str:
+    """A local path that means the same after the working folder has changed."""
+    return os.path.abspath(os.path.expanduser(location))
+
+
 def public(url: str) -> str:
     """The URL without its user, password and query, any of which may be a secret."""
     links = re.split(r"::(?=[a-z][a-z0-9+.-]+(?:::|://))", url)

@@ -7,7 +7,7 @@ from servers import HttpServer
 
 import shardio
 from shardio.plan import shape
-from shardio.store import prefix
+from shardio.store.remote import prefix
 
 
 @pytest.fixture(autouse=True)

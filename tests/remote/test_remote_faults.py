@@ -15,7 +15,8 @@ from remote_tools import batches, flip, size_of
 from servers import HttpServer
 
 from shardio import DatasetError, ShardDataset, StorageError, UsageError
-from shardio.store import fsspec_client, http_client, prefix, remote
+from shardio.store.remote import files as remote
+from shardio.store.remote import fsspec_client, http_client, prefix
 from shardio.store.url import public
 
 

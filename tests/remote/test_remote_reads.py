@@ -17,8 +17,9 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import shardio
 from shardio import ShardDataset
-from shardio.store import depot, remote
 from shardio.store.manifest import MANIFEST
+from shardio.store.remote import depot
+from shardio.store.remote import files as remote
 from shardio.store.store import Store
 
 

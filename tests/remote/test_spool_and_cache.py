@@ -23,7 +23,7 @@ from shardio import ShardDataset, UsageError
 from shardio.loading.ranks import Ranks
 from shardio.loading.schedule import Turns
 from shardio.plan.cursor import Cursor
-from shardio.store import shelf
+from shardio.store.remote import shelf
 
 SEGMENT = "[0-9]*-[0-9]*"
 

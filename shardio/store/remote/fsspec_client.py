@@ -8,7 +8,7 @@ from typing import Any
 
 import fsspec
 
-from shardio.store.transfer import CONNECTIONS, IGNORES_RANGES, STALL, Failure, Refused, Span, Write
+from shardio.store.remote.transfer import CONNECTIONS, IGNORES_RANGES, STALL, Failure, Refused, Span, Write
 from shardio.store.url import above, filesystem, join_http
 
 LONGEST = 16 << 20

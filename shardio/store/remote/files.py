@@ -1,7 +1,4 @@
-"""Datasets behind a URL. Bytes are fetched once into the cache or the spool, and read from there.
-
-remote (what is wanted) -> depot (who fetches it, and where to) -> prefix (retries) -> a client (requests)
-"""
+"""The `Files` and the `Reader` of a dataset behind a URL."""
 
 from __future__ import annotations
 
@@ -14,16 +11,16 @@ from typing import NamedTuple
 
 from shardio.errors import UsageError
 from shardio.store.checksum import checksum, hex_checksum
-from shardio.store.depot import Depot, Fetchers, Piece
 from shardio.store.files import Access, Range
 from shardio.store.local import MAP_FROM
 from shardio.store.manifest import File
-from shardio.store.prefix import Prefix
-from shardio.store.shelf import Cache
+from shardio.store.remote.depot import Depot, Fetchers, Piece
+from shardio.store.remote.prefix import Prefix
+from shardio.store.remote.shelf import Cache
+from shardio.store.remote.spool import Spool, WindowShelf, private_folder
+from shardio.store.remote.transfer import CONNECTIONS
 from shardio.store.sizes import parse_size
-from shardio.store.spool import Spool, WindowShelf, private_folder
-from shardio.store.transfer import CONNECTIONS
-from shardio.store.url import is_remote, local_path
+from shardio.store.url import absolute_path, is_remote, local_path
 
 CELL = 8 << 20
 """Tars are fetched, and locked, in cells of about this size."""
@@ -115,7 +112,7 @@ class RemoteReader:
 def _prefix(location: str, access: Access, parent: bool = False) -> Prefix:
     if is_remote(location):
         return Prefix(location, access.storage_options, parent)
-    return Prefix(os.path.abspath(os.path.expanduser(local_path(location))), None, parent)
+    return Prefix(absolute_path(local_path(location)), None, parent)
 
 
 def _open_cache(access: Access) -> Cache | None:
@@ -123,7 +120,7 @@ def _open_cache(access: Access) -> Cache | None:
     if access.cache_dir is None:
         return None
     limit = math.inf if access.cache_size is None else parse_size(access.cache_size, "cache_size")
-    folder = Path(os.path.abspath(os.path.expanduser(access.cache_dir)), f"shardio-cache-{os.getuid()}")
+    folder = Path(absolute_path(access.cache_dir), f"shardio-cache-{os.getuid()}")
     try:
         cache = Cache(private_folder(folder), limit, spares_after=time.time())
         cache.tidy()

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 import urllib3
 
-from shardio.store.transfer import (
+from shardio.store.remote.transfer import (
     CONNECTIONS,
     IGNORES_RANGES,
     STALL,

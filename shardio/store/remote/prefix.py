@@ -12,7 +12,7 @@ from typing import Any
 from shardio.errors import DatasetError, ShardioError, StorageError
 from shardio.store.files import Range
 from shardio.store.manifest import MANIFEST
-from shardio.store.transfer import (
+from shardio.store.remote.transfer import (
     Client,
     Failure,
     Missing,
@@ -124,12 +124,12 @@ class Prefix:
     def _connect(self) -> Client:
         """Options other than headers are aiohttp's, which only fsspec can honour."""
         if self._url.startswith(("http://", "https://")) and set(self._options) <= {"headers"}:
-            from shardio.store.http_client import HttpClient
+            from shardio.store.remote.http_client import HttpClient
 
             return HttpClient(
                 above(self._url) if self._parent else self._url, self._options.get("headers", {})
             )
 
-        from shardio.store.fsspec_client import FsspecClient
+        from shardio.store.remote.fsspec_client import FsspecClient
 
         return FsspecClient(self._url, self._options, self._parent)

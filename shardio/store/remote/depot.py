@@ -19,9 +19,9 @@ from shardio.store.files import Range, merge
 from shardio.store.flock import exclusive
 from shardio.store.local import MAP_FROM
 from shardio.store.manifest import File
-from shardio.store.prefix import Prefix
-from shardio.store.shelf import PATIENCE, Cache, Segment, Shelf, find, key_of
-from shardio.store.transfer import NoRoom
+from shardio.store.remote.prefix import Prefix
+from shardio.store.remote.shelf import PATIENCE, Cache, Segment, Shelf, file_key, find
+from shardio.store.remote.transfer import NoRoom
 
 
 @dataclass
@@ -70,7 +70,7 @@ class Depot:
             found = find(shelves, piece.members)
             if not all(found):
                 with exclusive(
-                    shelves[0].folder / "locks" / f"{key_of(file)}-{piece.name}", patience
+                    shelves[0].folder / "locks" / f"{file_key(file)}-{piece.name}", patience
                 ) as locked:
                     if not (locked or patience):
                         return

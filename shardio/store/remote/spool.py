@@ -28,7 +28,7 @@ from typing import Any
 from shardio.errors import UsageError
 from shardio.store.checksum import hex_checksum
 from shardio.store.flock import acquire, exclusive, release
-from shardio.store.shelf import Cache, Shelf
+from shardio.store.remote.shelf import Cache, Shelf
 
 RECENT_BYTES = 512 << 20
 

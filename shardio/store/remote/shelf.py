@@ -39,7 +39,7 @@ class Segment(NamedTuple):
     path: str
 
 
-def key_of(file: File) -> str:
+def file_key(file: File) -> str:
     return hex_checksum(f"{file.path} {file.size} {file.checksum}".encode())
 
 
@@ -63,7 +63,7 @@ class Shelf:
         self.folder = folder
 
     def segments(self, file: File) -> Iterator[Segment]:
-        folder = f"{self.folder}/{key_of(file)}"
+        folder = f"{self.folder}/{file_key(file)}"
         with contextlib.suppress(FileNotFoundError):
             for name in os.listdir(folder):
                 start, _, stop = name.partition("-")
@@ -89,7 +89,7 @@ class Shelf:
 
     def keep(self, draft: BinaryIO, held: Range) -> None:
         draft.close()
-        folder = self.folder / key_of(held.file)
+        folder = self.folder / file_key(held.file)
         folder.mkdir(0o700, exist_ok=True)
         os.replace(draft.name, folder / f"{held.offset}-{held.offset + held.size}")
 
