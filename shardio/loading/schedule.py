@@ -122,11 +122,8 @@ class Schedule:
         stretch, step = self.planner.resume(cursor, self.layout(ranks))
         return self._stop(stretch, ranks) - step
 
-    @contextlib.contextmanager
-    def readers(self) -> Iterator[list[Reader]]:
-        """One reader for each source."""
-        with contextlib.ExitStack() as stack:
-            yield [stack.enter_context(contextlib.closing(s.files.reader())) for s in self.selection.stores]
+    def readers(self) -> contextlib.AbstractContextManager[list[Reader]]:
+        return self.selection.readers()
 
     def walk(self, start: Cursor, ranks: Ranks, turns: Turns, readers: Sequence[Reader]) -> Iterator[Step]:
         """This worker's steps, from the cursor to the end of its epoch, or for ever with `repeat`."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -18,7 +19,7 @@ from shardio.plan.corpus import Corpus
 from shardio.plan.runs import running_total
 from shardio.store.checksum import running_checksum
 from shardio.store.columns import CUSTOM, IDS
-from shardio.store.files import Access, Location
+from shardio.store.files import Access, Location, Reader
 from shardio.store.manifest import Field
 from shardio.store.store import Store, StoredCut
 
@@ -145,6 +146,12 @@ class Selection:
             for index, result in zip(indexes.tolist(), results, strict=True):
                 found[index] = result
         return found
+
+    @contextlib.contextmanager
+    def readers(self) -> Iterator[list[Reader]]:
+        """One reader for each source."""
+        with contextlib.ExitStack() as stack:
+            yield [stack.enter_context(contextlib.closing(store.files.reader())) for store in self.stores]
 
     def id_of(self, cut: int) -> str:
         (stored,) = self.look_up(np.array([cut]), [])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -50,10 +49,7 @@ class Noise:
 
     def _array(self, cut: int, rate: int) -> np.ndarray:
         if (cut, rate) not in self._arrays:
-            with contextlib.ExitStack() as stack:
-                readers = [
-                    stack.enter_context(contextlib.closing(s.files.reader())) for s in self._selection.stores
-                ]
+            with self._selection.readers() as readers:
                 draft = Decoder(self._selection, self._fields, rate, readers).draft(self._planned(cut))
                 array = self._convert(draft.finish())
             while self._arrays and self._bytes + array.nbytes > CACHE_BYTES:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import operator
 import uuid
@@ -116,11 +115,11 @@ class Cuts:
         if isinstance(key, slice):
             return [self[position] for position in range(len(self))[key]]
         store, stored = self.stored(key)
-        with self._readers() as readers:
+        with self._selection.readers() as readers:
             return self._load(self._selection.stores.index(store), stored, readers)
 
     def __iter__(self) -> Iterator[Cut]:
-        with self._readers() as readers:
+        with self._selection.readers() as readers:
             for source, shard in self.shards():
                 window = uuid.uuid4().hex
                 ranges = [member.range for stored in shard for member in stored.members.values()]
@@ -166,11 +165,6 @@ class Cuts:
                 return source, left if part.positions is None else int(part.positions[left])
             left -= part.size
         raise IndexError(f"There is no position {index} among {counted(len(self), 'cut')}.")
-
-    @contextlib.contextmanager
-    def _readers(self) -> Iterator[list[Reader]]:
-        with contextlib.ExitStack() as stack:
-            yield [stack.enter_context(contextlib.closing(p.store.files.reader())) for p in self._parts]
 
     def _load(self, source: int, stored: StoredCut, readers: Sequence[Reader]) -> Cut:
         """A field that this cut lacks is left out, since no batch needs it."""
