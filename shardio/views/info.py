@@ -14,7 +14,7 @@ from msgspec import Struct
 from shardio.errors import DatasetError
 from shardio.store.columns import CUSTOM, IDS
 from shardio.store.store import Store
-from shardio.views.groups import Groups
+from shardio.views.totals import Totals
 from shardio.words import counted
 
 BLOCK = 1 << 16
@@ -90,7 +90,7 @@ class _Scan(NamedTuple):
     """Its duration and position."""
     bins: np.ndarray
     odd: Counter[str]
-    groups: dict[str, Groups]
+    totals: dict[str, Totals]
 
 
 def info_of(store: Store) -> Info:
@@ -100,7 +100,7 @@ def info_of(store: Store) -> Info:
     width = _round_up(min(float(sample[-1]), 1.5 * p99) / BINS)
     long = min(max(5 * median, 30), 60)
     scan = _scan(store, width, long)
-    rates, channels, speakers, languages = (_values(store, name, scan.groups[name]) for name in GROUPED)
+    rates, channels, speakers, languages = (_values(store, name, scan.totals[name]) for name in GROUPED)
     longest, sizes = scan.longest[0], field_bytes(store)
     info = Info(
         dataset=store.name,
@@ -157,7 +157,7 @@ def _scan(store: Store, width: float, long: float) -> _Scan:
     """One pass, in blocks that stay in the CPU's cache."""
     seconds, shortest, longest = 0.0, math.inf, (0.0, 0)
     bins, odd = np.zeros(BINS + 1, np.int64), Counter[str]()
-    groups = {name: Groups(len(store)) for name in GROUPED}
+    totals = {name: Totals(len(store)) for name in GROUPED}
     for start in range(0, len(store), BLOCK):
         block = slice(start, start + BLOCK)
         durations, characters = _durations(store, block), store.column("text_length")[block]
@@ -174,9 +174,9 @@ def _scan(store: Store, width: float, long: float) -> _Scan:
             ("wordy", characters > MAX_CHARACTERS_A_SECOND * durations),
         ):
             odd[name] += int(np.count_nonzero(mask))
-        for name, group in groups.items():
-            group.add(start, store.column(name)[block], durations)
-    return _Scan(seconds, shortest, longest, bins, odd, groups)
+        for name, total in totals.items():
+            total.add(start, store.column(name)[block], durations)
+    return _Scan(seconds, shortest, longest, bins, odd, totals)
 
 
 def _round_up(number: float) -> float:
@@ -196,8 +196,8 @@ def _bins(counts: np.ndarray, width: float, longest: float) -> list[Bin]:
     return bins
 
 
-def _values(store: Store, column: str, groups: Groups) -> Values:
-    values, examples, cuts, seconds = groups.totals()
+def _values(store: Store, column: str, totals: Totals) -> Values:
+    values, examples, cuts, seconds = totals.by_value()
     names = values[:TOP].tolist()
     if column in ("speaker", "language"):  # the column holds hashes, so ask one cut of each for the name
         places = [store.locate(position) for position in examples[:TOP].tolist()]

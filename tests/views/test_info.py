@@ -7,7 +7,7 @@ import pytest
 from corpora import RATE, make_cuts
 from view_tools import UNRULY, run, run_json
 
-from shardio.views import groups
+from shardio.views import totals
 
 
 @pytest.mark.parametrize("block", [16, 1 << 16])
@@ -39,16 +39,16 @@ def test_the_figures_are_those_of_the_cuts_that_were_exported(shards, monkeypatc
 
 
 @pytest.mark.parametrize("slots", [4, 1 << 22])
-def test_groups_are_exact_however_many_values_share_a_slot(monkeypatch, slots):
-    monkeypatch.setattr(groups, "MAX_SLOTS", slots)
+def test_totals_are_exact_however_many_values_share_a_slot(monkeypatch, slots):
+    monkeypatch.setattr(totals, "MAX_SLOTS", slots)
     rng = np.random.default_rng(0)
     column = rng.choice(np.append(rng.integers(1, 1 << 63, 300), [0, 1 << 40]).astype(np.uint64), 5000)
-    column[1000:1300], seconds, counter = column[7], rng.random(5000), groups.Groups(5000)
+    column[1000:1300], seconds, counter = column[7], rng.random(5000), totals.Totals(5000)
     for start in range(0, 5000, 100):
         counter.add(start, column[start : start + 100], seconds[start : start + 100])
-    values, examples, cuts, totals = counter.totals()
+    values, examples, cuts, sums = counter.by_value()
     assert dict(zip(values.tolist(), cuts.tolist(), strict=True)) == Counter(column[column > 0].tolist())
-    assert totals == pytest.approx([seconds[column == value].sum() for value in values])
+    assert sums == pytest.approx([seconds[column == value].sum() for value in values])
     assert (column[examples] == values).all()
 
 

@@ -7,7 +7,7 @@ import numpy as np
 MAX_SLOTS = 1 << 22
 
 
-class Groups:
+class Totals:
     """Text is stored as its hash, so a value's low bits make a good slot in a table.
 
     The first value to reach a slot owns it, and gets the next row of the totals, which so stay small enough
@@ -42,7 +42,7 @@ class Groups:
         np.add.at(self._cuts, rows, 1)
         np.add.at(self._seconds, rows, seconds)
 
-    def totals(self) -> tuple[np.ndarray, ...]:
+    def by_value(self) -> tuple[np.ndarray, ...]:
         """The values but 0, by falling seconds; for each, the position of one cut, its cuts and seconds."""
         table = [part[: self._used] for part in (self._values, self._examples, self._cuts, self._seconds)]
         values, examples, cuts, seconds = map(np.concatenate, zip(table, *self._aside, strict=True))
