@@ -37,7 +37,7 @@ from . import options
 @options.on_error()
 @click.option("--append", is_flag=True, help="Add the cuts to the dataset in DEST.")
 @click.option("--overwrite", is_flag=True, help="Replace the dataset in DEST, once the new one is whole.")
-@options.jobs
+@click.option("-j", "--jobs", metavar="N", type=int, help="Worker processes.  [default: the usable cores]")
 @click.option("--part", metavar="I/N", help="Do part I of N, counted from 0. The last to finish publishes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the tasks on a Dask cluster.")
 @click.option("--progress/--no-progress", default=True, help="Show a progress bar.")
