@@ -1,5 +1,7 @@
+import multiprocessing.util
 import shutil
 import tempfile
+from pathlib import Path
 
 import pytest
 from corpora import make_cuts
@@ -11,13 +13,13 @@ from shardio.store.remote import prefix
 
 
 @pytest.fixture(autouse=True)
-def temporary(tmp_path, monkeypatch):
-    """The folder in which this test's spools lie."""
-    folder = tmp_path / "temporary"
-    folder.mkdir()
-    monkeypatch.setenv("TMPDIR", str(folder))
-    monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    return folder
+def temporary(monkeypatch):
+    """The folder in which this test's spools lie. Workers bind sockets there, so its path must be short."""
+    multiprocessing.util.get_temp_dir()  # kept for the whole process, so not in a folder that goes
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        yield Path(folder)
 
 
 @pytest.fixture(autouse=True)

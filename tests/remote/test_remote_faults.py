@@ -176,6 +176,7 @@ def test_credentials_reach_the_server_and_nothing_else(server, fault, tmp_path, 
                 shown.append(repr(error))
     assert shown and (fault is None or f"{server.url}/shards/" in str([*shown, *map(str, warned)]))
     shown += [dataset, dataset.state_dict(), caplog.text, *map(str, warned), *tmp_path.rglob("*")]
+    shown += temporary.rglob("*")
     assert word not in str(shown)
     assert {(r.query, r.authorization) for r in server.log} == {(query, "Basic bWU6aHVudGVyMg==")}
 
