@@ -174,8 +174,9 @@ def test_credentials_reach_the_server_and_nothing_else(server, fault, tmp_path, 
             shown += traceback.format_exception(error)
             while error := error.__context__:
                 shown.append(repr(error))
-    assert shown and (fault is None or f"{server.url}/shards/" in str([*shown, *map(str, warned)]))
-    shown += [dataset, dataset.state_dict(), caplog.text, *map(str, warned), *tmp_path.rglob("*")]
+    shown += map(str, warned)  # all that is left if every cut is skipped
+    assert shown and (fault is None or f"{server.url}/shards/" in str(shown))
+    shown += [dataset, dataset.state_dict(), caplog.text, *tmp_path.rglob("*")]
     shown += temporary.rglob("*")
     assert word not in str(shown)
     assert {(r.query, r.authorization) for r in server.log} == {(query, "Basic bWU6aHVudGVyMg==")}
