@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import importlib
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,6 @@ from shardio.codecs.reader import AudioReader
 from shardio.codecs.streams import flac
 from shardio.cut import Supervision
 from shardio.errors import CodecError, DatasetError, UsageError
-from shardio.maintenance.addition import log
 from shardio.maintenance.shards import OneShard, each_shard, shown, workers_for
 from shardio.sources.entry import Entry
 from shardio.sources.supervisions import supervised
@@ -31,6 +31,7 @@ from shardio.store.url import is_remote, local_path, public
 from shardio.words import counted
 
 FORMATS = {"lhotse": "to_shar", "kaldi": "to_kaldi", "nemo": "to_nemo"}
+log = logging.getLogger("shardio")
 
 
 class Output(NamedTuple):

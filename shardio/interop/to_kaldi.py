@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import logging
 import re
 import struct
 from collections.abc import Iterable, Iterator
@@ -19,12 +20,12 @@ import numpy as np
 from shardio.codecs.writers import write_wav
 from shardio.errors import UsageError
 from shardio.interop.convert import Loaded, Output
-from shardio.maintenance.addition import log
 from shardio.sources.spill import connect
 from shardio.store.manifest import Field
 
 _UNSAFE = re.compile(r"[\s\x00-\x1f\x7f%]")
 _BREAKS = re.compile(r"[\x00\n\r]+")
+log = logging.getLogger("shardio")
 
 
 class _Utterance(NamedTuple):

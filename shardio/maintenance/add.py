@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import math
 import os
 from collections.abc import Callable, Iterator
@@ -21,7 +22,7 @@ from shardio.features.fbank import Fbank
 from shardio.loading.batch import Batch
 from shardio.loading.dataset import ShardDataset
 from shardio.maintenance.add_features import add_features
-from shardio.maintenance.addition import TEXTS, Added, Addition, Item, Task, adding, check_alike, log
+from shardio.maintenance.addition import TEXTS, Added, Addition, Item, Task, adding, check_alike
 from shardio.maintenance.shards import OneShard, fetching
 from shardio.maintenance.values import Results, json_of
 from shardio.store.columns import IDS
@@ -33,6 +34,7 @@ MAX_DURATION = 200.0
 WINDOW = 2048
 """So many adjacent cuts are sorted into batches by length, and their results held until all are there."""
 _ACCESS = ("root", "storage_options")
+log = logging.getLogger("shardio")
 
 
 def add(

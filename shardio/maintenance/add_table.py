@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 
 import msgspec
 
 from shardio.errors import InputError, UsageError
-from shardio.maintenance.addition import Added, Addition, Item, Task, adding, log
+from shardio.maintenance.addition import Added, Addition, Item, Task, adding
 from shardio.maintenance.shards import OneShard, workers_for
 from shardio.maintenance.table import read_table
 from shardio.maintenance.values import json_of
@@ -18,6 +19,7 @@ from shardio.words import counted
 
 Values = list[tuple[str, bytes]]
 """Ids and their JSON, in the order of a shard's cuts."""
+log = logging.getLogger("shardio")
 
 
 def add_table(

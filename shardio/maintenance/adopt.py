@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,7 +18,6 @@ from shardio.exporter.rejects import REJECTED, Rejects
 from shardio.exporter.settings import Settings
 from shardio.exporter.staging import Form
 from shardio.exporter.workers import Workers, cores, start_workers
-from shardio.maintenance.addition import log
 from shardio.maintenance.adopt_shard import Adopted, adopt_shard
 from shardio.maintenance.foreign import Foreign, Root, foreign_shards, stamp
 from shardio.maintenance.rebuild import Indexed, restored, sound_manifest
@@ -36,6 +36,7 @@ RECEIPTS = f"{STATE}/index"
 
 Repeats = dict[int, frozenset[str]]
 """By the number of a foreign shard: the ids in it that an earlier one has."""
+log = logging.getLogger("shardio")
 
 
 def adopt(sources: Sequence[Location], dest: Location, *, root: str | None = None, **options: Any) -> Indexed:

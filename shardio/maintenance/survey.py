@@ -7,6 +7,7 @@ the part's last. So a gap shows, unless all the tars of the last append, or of a
 from __future__ import annotations
 
 import contextlib
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from shardio.exporter.job import CLAIM, Claim, Finished
 from shardio.exporter.rejects import REJECTED
 from shardio.exporter.tally import Tally
 from shardio.exporter.workers import Workers
-from shardio.maintenance.addition import log, unfinished_layer
+from shardio.maintenance.addition import unfinished_layer
 from shardio.maintenance.layers import STEM, AddedLabel, layer_name, lineage, name_of
 from shardio.maintenance.scan import read_label
 from shardio.store.folder import Folder
@@ -25,6 +26,7 @@ from shardio.store.manifest import BASE_LAYER, Field, Shard
 
 ADOPTED = "indexed"
 """What an export that was appended to other tools' tars comes `after`."""
+log = logging.getLogger("shardio")
 
 
 class Tar(NamedTuple):
