@@ -19,7 +19,7 @@ import numpy as np
 
 from shardio.codecs.writers import write_wav
 from shardio.errors import UsageError
-from shardio.interop.convert import Loaded, Output
+from shardio.interop.conversion import Loaded, Output
 from shardio.sources.spill import connect
 from shardio.store.manifest import Field
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import msgspec
 
 from shardio.errors import UsageError
-from shardio.interop.convert import Loaded, Output
+from shardio.interop.conversion import Loaded, Output
 from shardio.store.manifest import Field
 
 _NEMOS_OWN = ("audio_filepath", "audio_filename", "duration", "offset", "text", "text_filepath", "shard_id")

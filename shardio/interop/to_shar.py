@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from shardio.cut import Supervision
-from shardio.interop.convert import Loaded, Output
+from shardio.interop.conversion import Loaded, Output
 from shardio.store.manifest import Field
 from shardio.store.record import key_of
 

@@ -70,9 +70,7 @@ class _Adoption:
 
     def run(self, workers: Workers) -> Indexed:
         folder = self._folder
-        own = find_tars(
-            folder, workers
-        )  # of layers that were added, or cuts appended, before the index was lost
+        own = find_tars(folder, workers)  # added or appended before the index was lost
         if folder.read(CLAIM) or any(tar.layer == BASE_LAYER and not tar.label.after for tar in own):
             raise UsageError(
                 f"{folder.name} holds the tars of an export. Choose another folder or, to rebuild their "

@@ -19,13 +19,12 @@ from shardio.exporter.settings import Settings
 from shardio.exporter.staging import Form
 from shardio.features.config import ASSUMED_RATE
 from shardio.maintenance.foreign import Foreign, Root, place_of
-from shardio.maintenance.scan import IndexBuilder
-from shardio.maintenance.shards import sweep_of
+from shardio.maintenance.sweep import sweep_of
 from shardio.sources.entry import ArrayEntry, Context, Entry, Pointer, Rejected
 from shardio.sources.files import open_file, reading, without_secrets
 from shardio.store.checksum import checksum
 from shardio.store.folder import Folder
-from shardio.store.index import RECORD
+from shardio.store.index import RECORD, IndexBuilder
 from shardio.store.label import layer_of
 from shardio.store.manifest import BASE_LAYER, Field, File, Layer, Shard
 from shardio.store.writer import write_index

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
 from shardio.codecs import arrays
 from shardio.errors import DatasetError
 from shardio.maintenance.layers import AddedLabel
-from shardio.maintenance.shards import Sweep, sweep_of
+from shardio.maintenance.sweep import Sweep, sweep_of
 from shardio.store import tar
 from shardio.store.checksum import checksum
 from shardio.store.folder import Folder
-from shardio.store.index import RECORD, TRANSCRIPT, ShardIndex
+from shardio.store.index import RECORD, TRANSCRIPT, IndexBuilder, ShardIndex
 from shardio.store.label import layer_of
 from shardio.store.manifest import BASE_LAYER, VERSION, File
 from shardio.store.record import decode_record, key_of
@@ -35,33 +34,6 @@ class _Member(NamedTuple):
     offset: int
     data: bytes
     note: bytes
-
-
-class IndexBuilder:
-    """A shard index from members in any order, whose number of cuts is known only at the end."""
-
-    def __init__(self) -> None:
-        self._rows: dict[str, dict[int, Sequence[int]]] = {}
-        self._values: dict[str, dict[int, bytes]] = {}
-
-    def member(self, row: int, field: str, place: Sequence[int]) -> None:
-        """Raises ValueError if the field has another number of axes for other cuts, or the cut has it."""
-        rows = self._rows.setdefault(field, {})
-        if row in rows or len(next(iter(rows.values()), place)) != len(place):
-            raise ValueError(f"its {field} comes twice, or has another number of axes than in other cuts")
-        rows[row] = place
-
-    def value(self, row: int, field: str, json: bytes) -> None:
-        self._values.setdefault(field, {})[row] = json
-
-    def finish(self, cuts: int) -> ShardIndex:
-        tables = {}
-        for field, rows in self._rows.items():
-            places = np.array(list(rows.values()), "<u8")
-            tables[field] = np.zeros((cuts, places.shape[1]), "<u8")
-            tables[field][list(rows)] = places
-        values = {field: [rows.get(row, b"") for row in range(cuts)] for field, rows in self._values.items()}
-        return ShardIndex.of(cuts, tables, values)
 
 
 def read_label(folder: Folder, path: str) -> AddedLabel | None:

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from shardio.codecs import arrays
 from shardio.codecs.reader import check
 from shardio.errors import CodecError, DatasetError
-from shardio.maintenance.shards import OneShard, Sweep, each_shard, shown, workers_for
+from shardio.maintenance.shards import OneShard, each_shard, shown, workers_for
+from shardio.maintenance.sweep import Sweep
 from shardio.store.checksum import checksum
 from shardio.store.files import Access, Location, Range
 from shardio.store.index import ShardIndex

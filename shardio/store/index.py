@@ -54,3 +54,30 @@ class ShardIndex(Struct):
             return msgspec.msgpack.decode(zstandard.decompress(data), type=ShardIndex)
         except (zstandard.ZstdError, RecursionError) as error:
             raise ValueError(str(error)) from error
+
+
+class IndexBuilder:
+    """A shard index from members in any order, whose number of cuts is known only at the end."""
+
+    def __init__(self) -> None:
+        self._rows: dict[str, dict[int, Sequence[int]]] = {}
+        self._values: dict[str, dict[int, bytes]] = {}
+
+    def member(self, row: int, field: str, place: Sequence[int]) -> None:
+        """Raises ValueError if the field has another number of axes for other cuts, or the cut has it."""
+        rows = self._rows.setdefault(field, {})
+        if row in rows or len(next(iter(rows.values()), place)) != len(place):
+            raise ValueError(f"its {field} comes twice, or has another number of axes than in other cuts")
+        rows[row] = place
+
+    def value(self, row: int, field: str, json: bytes) -> None:
+        self._values.setdefault(field, {})[row] = json
+
+    def finish(self, cuts: int) -> ShardIndex:
+        tables = {}
+        for field, rows in self._rows.items():
+            places = np.array(list(rows.values()), "<u8")
+            tables[field] = np.zeros((cuts, places.shape[1]), "<u8")
+            tables[field][list(rows)] = places
+        values = {field: [rows.get(row, b"") for row in range(cuts)] for field, rows in self._values.items()}
+        return ShardIndex.of(cuts, tables, values)

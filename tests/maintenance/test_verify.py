@@ -8,7 +8,7 @@ from maintained import flip, refusal, run
 from msgspec.structs import replace
 from servers import HttpServer
 
-from shardio.maintenance import shards
+from shardio.maintenance import sweep
 from shardio.store.folder import open_folder
 from shardio.store.lock import writing
 from shardio.store.writer import write_index
@@ -25,7 +25,7 @@ def named(output):
 
 @pytest.mark.parametrize("block", [1000, shards.BLOCK])
 def test_a_sound_dataset_passes(data, monkeypatch, block):
-    monkeypatch.setattr(shards, "BLOCK", block)
+    monkeypatch.setattr(sweep, "BLOCK", block)
     assert "every checksum matches and every cut decodes" in run("verify", data, "--decode")
 
 
