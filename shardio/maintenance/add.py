@@ -22,7 +22,7 @@ from shardio.features.fbank import Fbank
 from shardio.loading.batch import Batch
 from shardio.loading.dataset import ShardDataset
 from shardio.maintenance.add_features import add_features
-from shardio.maintenance.addition import TEXTS, Added, Addition, Item, Task, adding, check_alike
+from shardio.maintenance.addition import TEXTS, Added, Addition, Item, LayerTask, adding, check_alike
 from shardio.maintenance.shards import OneShard, fetching
 from shardio.maintenance.values import Results, json_of
 from shardio.store.columns import IDS
@@ -31,7 +31,7 @@ from shardio.store.manifest import Field
 from shardio.store.store import Store, StoredCut
 
 MAX_DURATION = 200.0
-WINDOW = 2048
+CHUNK_CUTS = 2048
 """So many adjacent cuts are sorted into batches by length, and their results held until all are there."""
 _ACCESS = ("root", "storage_options")
 log = logging.getLogger("shardio")
@@ -122,11 +122,11 @@ class _Computer:
         self._form: Form | None = None
 
     def items(self, one: OneShard) -> Iterator[Item]:
-        for cuts in self._windows(one.number):
+        for cuts in self._chunks(one.number):
             order, made = self._compute(cuts)
             yield from (made[cut_id] for cut_id in order if cut_id in made)
 
-    def agrees_with(self, tasks: list[Task]) -> bool:
+    def agrees_with(self, tasks: list[LayerTask]) -> bool:
         """Whether one batch comes out as an interrupted run stored it. Functions cannot be compared."""
         done = ((task, task.receipt()) for task in tasks)
         task, receipt = next(((t, r) for t, r in done if r is None or r.cuts), (tasks[0], None))
@@ -138,7 +138,7 @@ class _Computer:
             fields={name: replace(receipt.form.field, layer=task.layer)},
             shards=[replace(shard, layers=shard.layers | {task.layer: receipt.files})],
         )
-        _, made = self._compute(next(self._windows(task.one.number)), batches=1)
+        _, made = self._compute(next(self._chunks(task.one.number)), batches=1)
         self._form = receipt.form
         with task.one._replace(manifest=manifest).reading([name]) as (store, reader, cuts):
             stored = {cut.record().id: cut for cut in cuts}
@@ -150,9 +150,9 @@ class _Computer:
                     return False
         return True
 
-    def _windows(self, shard: int) -> Iterator[np.ndarray]:
+    def _chunks(self, shard: int) -> Iterator[np.ndarray]:
         start, stop = self._batches.schedule.selection.corpus.shard_bounds[shard : shard + 2].tolist()
-        return (np.arange(first, min(first + WINDOW, stop)) for first in range(start, stop, WINDOW))
+        return (np.arange(first, min(first + CHUNK_CUTS, stop)) for first in range(start, stop, CHUNK_CUTS))
 
     def _compute(self, cuts: np.ndarray, batches: int | None = None) -> tuple[list[str], dict[str, Item]]:
         """The cuts' ids and their items. A thread decodes the next batch while the function has this one."""

@@ -12,7 +12,7 @@ from shardio.errors import CodecError, DatasetError, InputError, UsageError
 from shardio.exporter.members import CutBuilder
 from shardio.exporter.settings import Settings
 from shardio.exporter.workers import one_torch_thread
-from shardio.maintenance.addition import Added, Item, Task, adding
+from shardio.maintenance.addition import Added, Item, LayerTask, adding
 from shardio.maintenance.shards import OneShard, workers_for
 from shardio.sources.entry import Entry
 from shardio.store.files import Access, Location
@@ -29,7 +29,7 @@ def add_features(location: Location, access: Access, features: Any, **options: A
         tasks = addition.begin(settings.content())
         with workers_for(settings.jobs, len(tasks)) as workers:
             calls = ((task, _features, settings) for task in tasks)
-            return addition.finish(workers.map(Task.run, calls), workers)
+            return addition.finish(workers.map(LayerTask.run, calls), workers)
 
 
 def _check(store: Store, settings: Settings) -> None:

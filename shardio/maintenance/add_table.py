@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import msgspec
 
 from shardio.errors import InputError, UsageError
-from shardio.maintenance.addition import Added, Addition, Item, Task, adding
+from shardio.maintenance.addition import Added, Addition, Item, LayerTask, adding
 from shardio.maintenance.shards import OneShard, workers_for
 from shardio.maintenance.table import read_table
 from shardio.maintenance.values import json_of
@@ -36,7 +36,7 @@ def add_table(
         tasks = addition.begin(recipe)
         with workers_for(jobs, len(tasks)) as workers:
             calls = ((task, _items, joined.get(str(task.one.number))) for task in tasks)
-            return addition.finish(workers.map(Task.run, calls), workers)
+            return addition.finish(workers.map(LayerTask.run, calls), workers)
 
 
 def _items(one: OneShard, values: Values) -> Iterator[Item]:

@@ -62,7 +62,7 @@ class Receipt(Struct):
     """Those that got something new."""
 
 
-class Claim(Struct):
+class LayerClaim(Struct):
     layer: str
     recipe: str
 
@@ -84,13 +84,13 @@ def state_of(family: str) -> str:
     return f"{STATE}/add-{family}"
 
 
-def unfinished_layer(folder: Folder, family: str) -> Claim | None:
+def unfinished_layer(folder: Folder, family: str) -> LayerClaim | None:
     with contextlib.suppress(ValueError):
-        return msgspec.json.decode(folder.read(f"{state_of(family)}/claim") or b"", type=Claim)
+        return msgspec.json.decode(folder.read(f"{state_of(family)}/claim") or b"", type=LayerClaim)
     return None
 
 
-class Task(NamedTuple):
+class LayerTask(NamedTuple):
     """The new layer of one shard. It may run in another process."""
 
     folder: Folder
@@ -162,7 +162,7 @@ class Addition:
         self.folder, self.access, self.name, self._family = folder, access, name, layer_of(name)
         self.store = Store(folder.location, access)
         self._manifest = self.store.manifest
-        self._claim = Claim("", "")
+        self._claim = LayerClaim("", "")
         if folder.read(CLAIM):
             raise UsageError(f"{folder.name} holds an unfinished export. Run that again first, to finish it.")
         if not all(BASE_LAYER in shard.layers for shard in self._manifest.shards):
@@ -181,17 +181,17 @@ class Addition:
             self.folder.remove(state_of(self._family))
         return Added(self.folder.name, self.name, record.get("cuts", 0), len(self.store))
 
-    def begin(self, recipe: Any, anew: bool = False) -> list[Task]:
+    def begin(self, recipe: Any, anew: bool = False) -> list[LayerTask]:
         """Take up the unfinished work of the same recipe, or clear away that of another."""
         claim = unfinished_layer(self.folder, self._family)
         if anew or not claim or claim.recipe != self._mark(recipe) or self._is_published():
             self._abandon()
-            claim = Claim(self._free_layer(), self._mark(recipe))
+            claim = LayerClaim(self._free_layer(), self._mark(recipe))
             self.folder.write(f"{state_of(self._family)}/claim", msgspec.json.encode(claim))
             self.folder.sync(state_of(self._family), STATE, "")
         self._claim, count = claim, len(self._manifest.shards)
         shards = each_shard(self.folder.location, self.access, self._manifest)
-        return [Task(self.folder, one, self.name, claim.layer, count) for one in shards]
+        return [LayerTask(self.folder, one, self.name, claim.layer, count) for one in shards]
 
     def finish(self, results: Iterable[Receipt], workers: Workers) -> Added:
         """Wait for each shard's receipt, and publish."""

@@ -14,7 +14,7 @@ from shardio.maintenance.foreign import normal
 from shardio.maintenance.layers import STEM, AddedLabel, identity
 from shardio.maintenance.scan import read_label, scan
 from shardio.maintenance.shards import shown, workers_for
-from shardio.maintenance.survey import Planned, Survey, find_tars, swapped
+from shardio.maintenance.survey import ShardTars, Survey, find_tars, swapped
 from shardio.store.files import Location
 from shardio.store.folder import Folder, open_folder
 from shardio.store.lock import writing
@@ -98,7 +98,7 @@ def restored(folder: Folder, survey: Survey, workers: Workers, adopted: Manifest
     return Manifest(fields=fields, columns={}, exports=exports, shards=shards)
 
 
-def _as_named(folder: Folder, shard: Shard, present: dict[str, int]) -> Planned:
+def _as_named(folder: Folder, shard: Shard, present: dict[str, int]) -> ShardTars:
     layers = sorted(shard.layers.items(), key=lambda item: item[0] != BASE_LAYER)
     tars = {name: layer.tar.path for name, layer in layers if layer.tar and not layer.tar.external}
     if len(tars) < len(layers) or BASE_LAYER not in tars:
@@ -107,26 +107,26 @@ def _as_named(folder: Folder, shard: Shard, present: dict[str, int]) -> Planned:
         )
     if lost := [path for path in tars.values() if path not in present]:
         raise DatasetError(f"{folder.name}/{lost[0]} is missing. Restore it.")
-    return Planned(tars, shard)
+    return ShardTars(tars, shard)
 
 
-def _scan_all(folder: Folder, shards: Sequence[Planned], workers: Workers) -> list[Shard]:
+def _scan_all(folder: Folder, shards: Sequence[ShardTars], workers: Workers) -> list[Shard]:
     return list(
         shown(workers.map(_scan_shard, ((folder, shard) for shard in shards)), "Reading", len(shards))
     )
 
 
-def _scan_shard(folder: Folder, planned: Planned) -> Shard:
-    shard, rows = planned.known, dict[str, int]()
-    if shard and planned.tars and BASE_LAYER not in planned.tars:
+def _scan_shard(folder: Folder, found: ShardTars) -> Shard:
+    shard, rows = found.known, dict[str, int]()
+    if shard and found.tars and BASE_LAYER not in found.tars:
         cuts = folder.store(Manifest(fields={}, columns={}, shards=[shard])).cuts(0)
         rows = {key_of(cut.record().id): row for row, cut in enumerate(cuts)}
     base: AddedLabel | None = None
     exported = {}
-    for layer, path in planned.tars.items():
+    for layer, path in found.tars.items():
         file, label, index = scan(folder, path, rows)
         base = label if layer == BASE_LAYER else base
-        expected = planned.known.layers.get(layer) if planned.known else None
+        expected = found.known.layers.get(layer) if found.known else None
         if label.layer != layer or (expected and expected.tar != file) or not _belongs(label, base, shard):
             raise swapped(folder, path)
         shard = shard or Shard(label.cuts, label.size, {})
@@ -136,7 +136,7 @@ def _scan_shard(folder: Folder, planned: Planned) -> Shard:
     if shard is None:
         raise DatasetError(f"{folder.name}: a shard has no tars.")
     if base and all(map(exported.get, base.layers)) and sum(exported.values()) != base.size:
-        raise DatasetError(f"{folder.name}: members of {', '.join(planned.tars.values())} are gone or new.")
+        raise DatasetError(f"{folder.name}: members of {', '.join(found.tars.values())} are gone or new.")
     return shard
 
 

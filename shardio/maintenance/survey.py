@@ -39,7 +39,7 @@ class Tar(NamedTuple):
     label: AddedLabel
 
 
-class Planned(NamedTuple):
+class ShardTars(NamedTuple):
     """A shard: its tars by layer, the base layer first; and the layers that are indexed already."""
 
     tars: dict[str, str]
@@ -74,7 +74,7 @@ class Survey:
         self._folder, self._tars = folder, self._finished(folder, tars)
         self.exports: list[dict[str, Any]] = []
         """Enough of a record of each export for a later one to be appended."""
-        self.shards = [Planned({}, shard) for shard in adopted]
+        self.shards = [ShardTars({}, shard) for shard in adopted]
         self._names = [name_of(shard, number) for number, shard in enumerate(adopted)]
         for bases in self._chain(ADOPTED if adopted else None):
             self._take_export(bases)
@@ -147,7 +147,7 @@ class Survey:
                 own = f"-p{part:0{len(str(label.parts - 1))}d}" * (label.parts > 1)
                 raise self._missing(f"{BASE_LAYER}{series}{own}-{first + shard:06d}")
             if tar.label.cuts:
-                self.shards.append(Planned({BASE_LAYER: tar.path}))
+                self.shards.append(ShardTars({BASE_LAYER: tar.path}))
                 self._names.append(tar.shard)
             part, shard = (part + 1, 0) if tar.label.last else (part, shard + 1)
             size += tar.label.size
