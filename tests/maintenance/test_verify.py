@@ -23,7 +23,7 @@ def named(output):
     return set(re.findall(r"shard (\d+): cut '([^']*)'", output))
 
 
-@pytest.mark.parametrize("block", [1000, shards.BLOCK])
+@pytest.mark.parametrize("block", [1000, sweep.BLOCK])
 def test_a_sound_dataset_passes(data, monkeypatch, block):
     monkeypatch.setattr(sweep, "BLOCK", block)
     assert "every checksum matches and every cut decodes" in run("verify", data, "--decode")
