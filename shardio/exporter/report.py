@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import logging
-import sys
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-import tqdm
-
 from shardio.errors import ShardioError
+from shardio.exporter.bar import Bar
 from shardio.exporter.catalog import Catalog, Task
 from shardio.exporter.settings import Settings
 from shardio.sources import fetch
@@ -23,29 +21,13 @@ BYTES_A_SAMPLE = {"auto": 1.1, "flac": 1.1, "zstd": 1.25, "wav": 2.0}
 log = logging.getLogger("shardio")
 
 
-class _Bar(tqdm.tqdm):
-    monitor_interval = 0  # no thread, so that workers can still be forked
-
-    def __init__(self, items: Any, settings: Settings, **options: Any) -> None:
-        live = sys.stderr.isatty() or "ipykernel" in sys.modules
-        interval = 0.2 if live else 30  # a log file needs few lines
-        super().__init__(
-            items,
-            unit=" cuts",
-            disable=not settings.progress,
-            mininterval=interval,
-            smoothing=0.05,
-            **options,
-        )
-
-
 def reading(entries: Iterable[T], settings: Settings) -> Iterable[T]:
-    return _Bar(entries, settings, desc="Reading", delay=2, leave=False)
+    return _bar(entries, settings, desc="Reading", delay=2, leave=False)
 
 
-def progress(tasks: list[Task], done: int, settings: Settings) -> tqdm.tqdm:
+def progress(tasks: list[Task], done: int, settings: Settings) -> Bar:
     total = tasks[-1].stop if tasks else 0
-    return _Bar(None, settings, desc="Exporting", total=total, initial=tasks[done - 1].stop if done else 0)
+    return _bar(None, settings, desc="Exporting", total=total, initial=tasks[done - 1].stop if done else 0)
 
 
 def expectations(catalog: Catalog, settings: Settings) -> list[str]:
@@ -78,3 +60,7 @@ def _lossy_size(catalog: Catalog, settings: Settings) -> float:
         catalog.lossy_seconds * (settings.sample_rate or rate) * (channels if settings.channel is None else 1)
     )
     return samples * BYTES_A_SAMPLE[settings.audio]
+
+
+def _bar(items: Any, settings: Settings, **options: Any) -> Bar:
+    return Bar(items, unit=" cuts", disable=not settings.progress, smoothing=0.05, **options)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 import msgspec
-import tqdm
 
+from shardio.exporter.bar import Bar
 from shardio.exporter.workers import Workers, cores, start_workers
 from shardio.store.files import Access, Location, Reader
 from shardio.store.manifest import Manifest, Shard
@@ -60,11 +59,6 @@ def workers_for(jobs: int | None, tasks: int) -> contextlib.AbstractContextManag
     return start_workers(min(jobs or cores(), tasks))
 
 
-class _Bar(tqdm.tqdm):
-    monitor_interval = 0  # no thread, so that workers can still be forked
-
-
 def shown(shards: Iterable[T], doing: str, total: int | None) -> Iterable[T]:
     """With a progress bar, once the work has taken a while."""
-    live = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return _Bar(shards, doing, total, unit=" shards", delay=2, mininterval=0.2 if live else 30)
+    return Bar(shards, desc=doing, total=total, unit=" shards", delay=2)
