@@ -12,6 +12,7 @@ import msgspec
 from shardio.codecs.resample import to_samples
 from shardio.cut import Supervision
 from shardio.sources.entry import Entry
+from shardio.sources.supervisions import joined_text, shared
 
 _HINT_ERROR = 0.5
 """Seconds by which a declared duration may be off."""
@@ -48,7 +49,7 @@ def divisible(entry: Entry) -> bool:
     """False if the cut has words with no times, or other data that is not known to run along it."""
     if not all(array.frame_shift for array in entry.arrays.values()):
         return False
-    timed = _text(entry.supervisions) or ""
+    timed = joined_text(entry.supervisions) or ""
     if entry.text and sorted(entry.text.split()) != sorted(timed.split()):
         return False
     lengths = [other.duration for other in entry.recordings.values()]
@@ -75,9 +76,9 @@ def piece(entry: Entry, number: int, start: int, stop: int, rate: int, last: boo
     return msgspec.structs.replace(
         entry,
         id=f"{entry.id}-{number:04d}",
-        text=_text(supervisions) if entry.supervisions else entry.text,
-        speaker=entry.speaker if entry.speaker is not None else _common(supervisions, "speaker"),
-        language=entry.language if entry.language is not None else _common(supervisions, "language"),
+        text=joined_text(supervisions) if entry.supervisions else entry.text,
+        speaker=entry.speaker if entry.speaker is not None else shared(supervisions, "speaker"),
+        language=entry.language if entry.language is not None else shared(supervisions, "language"),
         supervisions=supervisions,
         recordings=recordings,
     )
@@ -90,16 +91,6 @@ def _span(item: Supervision, rate: int) -> tuple[int, int]:
 
 def _transcribed(item: Supervision) -> bool:
     return bool(item.text or item.alignment)
-
-
-def _text(supervisions: list[Supervision]) -> str | None:
-    texts = [item.text for item in sorted(supervisions, key=lambda item: item.start) if item.text is not None]
-    return " ".join(filter(None, texts)) if texts else None
-
-
-def _common(supervisions: list[Supervision], name: str) -> str | None:
-    values = {getattr(item, name) for item in supervisions}
-    return values.pop() if len(values) == 1 else None
 
 
 def _shifted(item: Supervision, offset: float) -> Supervision:

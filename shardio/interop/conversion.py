@@ -15,8 +15,7 @@ from shardio.codecs.reader import AudioReader
 from shardio.codecs.streams import flac
 from shardio.cut import Supervision
 from shardio.errors import DatasetError
-from shardio.sources.entry import Entry
-from shardio.sources.supervisions import supervised
+from shardio.sources.supervisions import joined_text
 from shardio.store.manifest import Field
 from shardio.store.record import Record, key_of
 
@@ -62,9 +61,7 @@ class Loaded(NamedTuple):
         record, own = self.record, self.record.supervisions
         if len(own) == 1:
             return own
-        if record.text != supervised(Entry("", ""), own).text or (
-            not own and (record.speaker or record.language)
-        ):
+        if record.text != joined_text(own) or (not own and (record.speaker or record.language)):
             said = record.text, record.speaker, record.language
             return [Supervision(record.id, 0.0, self.duration, list(range(record.channels or 1)), *said)]
         return [

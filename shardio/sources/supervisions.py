@@ -20,11 +20,20 @@ def supervised(entry: Entry, supervisions: list[Supervision]) -> Entry:
         only = supervisions[0]
         entry.text, entry.speaker, entry.language = only.text, only.speaker, only.language
     elif supervisions:
-        texts = [s.text for s in sorted(supervisions, key=lambda s: s.start) if s.text is not None]
-        entry.text = " ".join(filter(None, texts)) if texts else None
-        entry.speaker = _shared({s.speaker for s in supervisions})
-        entry.language = _shared({s.language for s in supervisions})
+        entry.text = joined_text(supervisions)
+        entry.speaker, entry.language = shared(supervisions, "speaker"), shared(supervisions, "language")
     return entry
+
+
+def joined_text(supervisions: list[Supervision]) -> str | None:
+    texts = [s.text for s in sorted(supervisions, key=lambda s: s.start) if s.text is not None]
+    return " ".join(filter(None, texts)) if texts else None
+
+
+def shared(supervisions: list[Supervision], name: str) -> str | None:
+    """The speaker or the language, if all agree on it."""
+    values = {getattr(supervision, name) for supervision in supervisions}
+    return values.pop() if len(values) == 1 else None
 
 
 def alone(supervision: Supervision) -> Supervision:
@@ -39,10 +48,6 @@ def earlier(alignment: dict[str, list[list]], seconds: float) -> dict[str, list[
         kind: [[symbol, round(start - seconds, 8), *rest] for symbol, start, *rest in rows]
         for kind, rows in alignment.items()
     }
-
-
-def _shared(values: set[str | None]) -> str | None:
-    return values.pop() if len(values) == 1 else None
 
 
 def trimmed(entry: Entry, only: Supervision) -> Entry:
