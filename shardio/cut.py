@@ -6,6 +6,9 @@ from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import Any
 
+TEXTS = ("text", "speaker", "language")
+"""What a cut and a supervision both hold as text."""
+
 
 @dataclass(slots=True)
 class Supervision:
@@ -89,7 +92,7 @@ class Cut:
         return cut_html(self)
 
 
-_OWN_FIELDS = frozenset(["audio", "features", "text", "speaker", "language"])
+_OWN_FIELDS = frozenset(["audio", "features", *TEXTS])
 # Every loaded cut is pickled on its way from a worker, and a tuple is several times quicker than named slots.
 _CUT_VALUES = attrgetter(*(item.name for item in fields(Cut)))
 _SUPERVISION_VALUES = attrgetter(*(item.name for item in fields(Supervision)))

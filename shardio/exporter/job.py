@@ -22,7 +22,7 @@ from shardio.exporter.staging import Form
 from shardio.exporter.tally import Tally
 from shardio.store.checksum import hex_checksum
 from shardio.store.folder import STATE, Folder, LocalFolder
-from shardio.store.label import Label
+from shardio.store.label import AFTER_ADOPTED, Label, shard_name
 from shardio.store.lock import locked
 from shardio.store.manifest import Manifest, Shard
 
@@ -126,10 +126,7 @@ class Job:
         return Label(export=self.claim.export, after=self.claim.after, part=part, parts=self.settings.parts)
 
     def shard_name(self, part: int, number: int) -> str:
-        """What follows the layer in the names of a shard's files."""
-        series = f"-v{self.claim.series}" * (self.claim.series > 1)
-        place = f"-p{part:0{len(str(self.settings.parts - 1))}d}" * (self.settings.parts > 1)
-        return f"{series}{place}-{self.claim.first + number:06d}"
+        return shard_name(self.claim.series, part, self.settings.parts, self.claim.first + number)
 
     def load(self, parts: Iterable[int]) -> list[Checkpoint]:
         """The checkpoints that these parts have, unless their shards were deleted since."""
@@ -178,7 +175,7 @@ class Job:
         if exports:
             claim.series = exports[-1].series + (not claim.append)
         if claim.append and manifest:
-            claim.first, claim.after = len(manifest.shards), exports[-1].export if exports else "indexed"
+            claim.first, claim.after = len(manifest.shards), exports[-1].export if exports else AFTER_ADOPTED
         present = self.folder.contents()
         sole = isinstance(self.folder, LocalFolder) and not self.settings.part
         while any(map(claim.owns, present)) or (other and not sole and other.series == claim.series):

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardio.codecs import arrays
 from shardio.codecs.audio import Audio, Encoded, decode_into, encode
-from shardio.cut import Supervision
+from shardio.cut import TEXTS, Supervision
 from shardio.errors import InputError
 from shardio.exporter.settings import Settings
 from shardio.exporter.staging import Form, Member, StagedCut
@@ -23,7 +23,6 @@ from shardio.store.manifest import BASE_LAYER, Field
 from shardio.store.record import Record, decode_record
 
 _LOSSY = ("mp3", "opus")
-_OWN_NAMES = ("", "audio", "text", "speaker", "language")
 
 
 class CutBuilder:
@@ -106,22 +105,23 @@ class CutBuilder:
     def _add(
         self, name: str, array: np.ndarray, shift: float | None, step: float, padding: float, config: Any
     ) -> None:
-        layer = _layer(name)
+        layer = checked_layer(name)
         field = Field("array", layer, "zstd", array.dtype.name, shift, step, padding, config)
         self.forms[name] = Form.of(name, field, array.shape)
         self.members.append(Member(name, layer, memoryview(arrays.encode(array, step)), array.shape))
 
 
 @functools.lru_cache(1024)
-def _layer(name: str) -> str:
-    if name in _OWN_NAMES or name.startswith("."):
+def checked_layer(name: str) -> str:
+    """The layer of an array or further recording, if its name is free."""
+    if name in ("", "audio", *TEXTS) or name.startswith("."):
         raise InputError(f"an array or further recording cannot be called {name!r}")
     return layer_of(name)
 
 
 @functools.lru_cache(1024)
 def _audio_form(name: str, codec: str) -> Form:
-    return Form(Field("audio", BASE_LAYER if name == "audio" else _layer(name), codec))
+    return Form(Field("audio", BASE_LAYER if name == "audio" else checked_layer(name), codec))
 
 
 @functools.lru_cache(16)

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from shardio.codecs import arrays
+from shardio.cut import TEXTS
 from shardio.errors import CodecError, UsageError
 from shardio.exporter.staging import Form
 from shardio.exporter.workers import Workers
@@ -22,7 +23,7 @@ from shardio.features.fbank import Fbank
 from shardio.loading.batch import Batch
 from shardio.loading.dataset import ShardDataset
 from shardio.maintenance.add_features import add_features
-from shardio.maintenance.addition import TEXTS, Added, Addition, Item, LayerTask, adding, check_alike
+from shardio.maintenance.addition import Added, Addition, Item, LayerTask, adding, check_alike
 from shardio.maintenance.shards import OneShard, fetching
 from shardio.maintenance.values import Results, json_of
 from shardio.store.columns import IDS

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from shardio.cut import TEXTS
 from shardio.errors import DatasetError, UsageError
 from shardio.exporter.job import CLAIM
 from shardio.exporter.publish import build_columns
@@ -32,8 +33,6 @@ from shardio.store.store import Store
 from shardio.store.writer import LayerWriter
 from shardio.words import counted
 
-TEXTS = ("text", "speaker", "language")
-"""The fields of a cut that a layer of values may replace."""
 _TAKEN = ("", "audio", "id", "ids", "duration", "samples", "sample_rate", "channels", "text_length")
 
 log = logging.getLogger("shardio")

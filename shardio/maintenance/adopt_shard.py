@@ -13,7 +13,7 @@ from shardio.codecs import arrays
 from shardio.codecs.reader import check
 from shardio.codecs.resample import to_samples
 from shardio.errors import CodecError, InputError
-from shardio.exporter.members import CutBuilder, silence_of
+from shardio.exporter.members import CutBuilder, checked_layer, silence_of
 from shardio.exporter.rejects import stop_unless_skipping
 from shardio.exporter.settings import Settings
 from shardio.exporter.staging import Form
@@ -169,8 +169,8 @@ def _sound(members: dict[str, _Found | str], forms: dict[str, Form]) -> dict[str
     for name, member in members.items():
         if isinstance(member, str):
             raise InputError(member)
-        if name in ("", "text", "speaker", "language") or name.startswith("."):
-            raise InputError(f"an array or further recording cannot be called {name!r}")
+        if name != "audio":
+            checked_layer(name)
         if member.form != forms.get(name, member.form):
             raise InputError(
                 f"its {name} differs from that of other cuts: {member.form.difference(forms[name])}"

@@ -22,10 +22,9 @@ from shardio.maintenance.addition import unfinished_layer
 from shardio.maintenance.layers import STEM, AddedLabel, layer_name, lineage, name_of
 from shardio.maintenance.scan import read_label
 from shardio.store.folder import Folder
+from shardio.store.label import AFTER_ADOPTED, shard_name
 from shardio.store.manifest import BASE_LAYER, Field, Shard
 
-ADOPTED = "indexed"
-"""What an export that was appended to other tools' tars comes `after`."""
 log = logging.getLogger("shardio")
 
 
@@ -76,7 +75,7 @@ class Survey:
         """Enough of a record of each export for a later one to be appended."""
         self.shards = [ShardTars({}, shard) for shard in adopted]
         self._names = [name_of(shard, number) for number, shard in enumerate(adopted)]
-        for bases in self._chain(ADOPTED if adopted else None):
+        for bases in self._chain(AFTER_ADOPTED if adopted else None):
             self._take_export(bases)
         self._used = self._take_layers()
 
@@ -128,7 +127,7 @@ class Survey:
             yield exports.pop(following[0])
         for tars in exports.values():
             way = "Restore those."
-            if tars[0].label.after == ADOPTED:
+            if tars[0].label.after == AFTER_ADOPTED:
                 way = "They were indexed in place: name them, as in `shardio index TARS... DEST`."
             raise DatasetError(f"{self._folder.name}/{tars[0].path} follows tars that are not here. {way}")
         if strays := [t for t in self._tars if not t.label.covers and t.label.after == after]:
@@ -143,9 +142,9 @@ class Survey:
         while part < max(label.parts, 1):
             tar = places.pop((part, shard), None)
             if tar is None:
-                series = f"-v{bases[0].series}" * (bases[0].series > 1)
-                own = f"-p{part:0{len(str(label.parts - 1))}d}" * (label.parts > 1)
-                raise self._missing(f"{BASE_LAYER}{series}{own}-{first + shard:06d}")
+                raise self._missing(
+                    BASE_LAYER + shard_name(bases[0].series, part, label.parts, first + shard)
+                )
             if tar.label.cuts:
                 self.shards.append(ShardTars({BASE_LAYER: tar.path}))
                 self._names.append(tar.shard)

@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from shardio.cut import TEXTS
 from shardio.errors import InputError
-from shardio.maintenance.addition import TEXTS
 from shardio.sources.delimited import Layout, header_of, layout_of, rows_of
 from shardio.sources.documents import documents
 from shardio.sources.entry import Rejected

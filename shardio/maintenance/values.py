@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from shardio.cut import TEXTS
 from shardio.errors import UsageError
-from shardio.maintenance.addition import TEXTS
 
 
 def json_of(name: str, value: Any) -> bytes | None:

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from shardio.cut import Cut, Supervision
+from shardio.cut import TEXTS, Cut, Supervision
 from shardio.errors import DatasetError, InputError, UsageError
 from shardio.sources.entry import ArrayEntry, BadCut, Context, Entry, Pointer, Rejected
 from shardio.sources.lhotse_cuts import LhotseCuts
@@ -110,7 +110,7 @@ def _entry(cut: Cut, only: Supervision | None, origin: str, locate: Locator, sto
     _with_audio(entry, cut.audio, locate)
     supervisions = [alone(only)] if only else cut.supervisions
     supervised(entry, msgspec.convert([_plain(_fields(s)) for s in supervisions], list[Supervision]))
-    for name in ("text", "speaker", "language"):
+    for name in TEXTS:
         value = _plain(cut[name])
         if value is not None and (not only or (name != "text" and getattr(entry, name) is None)):
             setattr(entry, name, str(value))

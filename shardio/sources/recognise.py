@@ -18,6 +18,7 @@ from shardio.sources.folder import METADATA, folders
 from shardio.sources.lhotse_manifests import role_of
 from shardio.sources.rows import roles_of
 from shardio.sources.tars import is_tar
+from shardio.store.manifest import MANIFEST
 from shardio.store.url import local_path
 
 MAX_EXPANDED = 1_000_000
@@ -126,7 +127,7 @@ def _has_tars(folder: str) -> bool:
 def _folder(where: str) -> Found:
     names = names_in(where)
     plain = {plain_name(name).lower() for name in names}
-    if "shardio.json" in plain:
+    if MANIFEST in plain:
         return "shardio", [where]
     if plain & {"wav.scp", "feats.scp"}:
         return "kaldi", [where]

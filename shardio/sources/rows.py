@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from shardio.cut import TEXTS
 from shardio.errors import UsageError
 from shardio.sources.entry import BadCut, Context, Entry
 from shardio.sources.files import is_audio
@@ -76,7 +77,7 @@ def _simple(name: str) -> str:
 def describe(entry: Entry, row: dict[str, Any], roles: Roles, used: Iterable[str] = ()) -> Entry:
     """Take a row's text, speaker, language and rate. All else but the `used` roles goes to `custom`."""
     rest = dict(row)
-    for role in ("text", "speaker", "language"):
+    for role in TEXTS:
         value = rest.get(roles.get(role, ""))
         if value is None or value != value or isinstance(value, str | int | float):  # NaN is pandas' None
             rest.pop(roles.get(role, ""), None)

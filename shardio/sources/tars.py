@@ -11,8 +11,8 @@ from typing import BinaryIO, NamedTuple
 from shardio.errors import InputError
 from shardio.sources.entry import Pointer
 from shardio.sources.files import open_file, plain_name, reading, unpacked
+from shardio.store.tar import BLOCK
 
-BLOCK = 512
 MAX_NAMES = 1 << 20
 """The most bytes in a long name or a pax header."""
 MAX_HELD = 1 << 29

@@ -11,6 +11,8 @@ from shardio.store import tar
 from shardio.store.checksum import hex_checksum
 from shardio.store.manifest import BASE_LAYER, VERSION, Field
 
+AFTER_ADOPTED = "indexed"
+"""What an export comes `after` if it was appended to tars that were indexed in place."""
 _SPARE = 64
 """Room for the digits of `shard`, `cuts` and `size`."""
 _PLAIN = re.compile(r"[a-z][a-z0-9_]{0,33}")
@@ -52,3 +54,10 @@ def layer_of(field: str) -> str:
     if _PLAIN.fullmatch(field) and field not in _TAKEN:
         return field
     return f"{re.sub('[^a-z0-9]', '_', field.lower())[:16]}~{hex_checksum(field.encode())}"
+
+
+def shard_name(series: int, part: int, parts: int, number: int) -> str:
+    """What follows the layer in the names of a shard's files."""
+    version = f"-v{series}" * (series > 1)
+    place = f"-p{part:0{len(str(parts - 1))}d}" * (parts > 1)
+    return f"{version}{place}-{number:06d}"

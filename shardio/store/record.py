@@ -9,7 +9,7 @@ import msgspec
 import xxhash
 from msgspec import Meta, Struct
 
-from shardio.cut import Cut, Supervision
+from shardio.cut import TEXTS, Cut, Supervision
 
 MAX_SAMPLES = (1 << 32) - 1
 MAX_RATE = 1 << 20
@@ -36,7 +36,7 @@ class Record(Struct, omit_defaults=True):
 
     def set(self, name: str, value: Any) -> None:
         """Apply a value of a layer that was added later."""
-        if name in ("text", "speaker", "language"):
+        if name in TEXTS:
             if not isinstance(value, str | None):
                 raise ValueError(f"its {name} is {value!r:.40}, not text")
             for owner in [self, *self.supervisions] if len(self.supervisions) == 1 else [self]:
