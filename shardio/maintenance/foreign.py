@@ -31,8 +31,7 @@ class Foreign(NamedTuple):
             yield from self.entries
         elif self.kind == "shar":
             cuts = LhotseCuts(os.path.dirname(self.files["cuts"]), context.options)
-            for item in shar.filled_cuts(self.files):
-                yield from [item] if isinstance(item, Rejected) else cuts.entries(item[1], item[0], False)
+            yield from cuts.read(shar.filled_cuts(self.files), trim=False)
         else:
             _refuse_our_own(self.files["tar"])
             yield from webdataset.read([self.files["tar"]], context)

@@ -87,9 +87,9 @@ def _columns(origin: str, columns: list[str], name: str) -> tuple[int, int]:
 
 
 def _cells(where: str, layout: Layout, columns: tuple[int, int]) -> Iterator[Row]:
-    width = max(place for place, column in enumerate(layout.columns) if column) + 1
+    width = layout.width
     for number, cells in rows_of(where, layout):
-        if len(cells) < width or "".join(cells[width:]).strip():
+        if not layout.fits(cells):
             hint = f" Does a cell hold a bare {layout.delimiter!r}?" * (len(cells) > width)
             raise InputError(f"{where}:{number}: the row has {len(cells)} cells, not {width}.{hint}")
         yield Row(f"{where}:{number}", cells[columns[0]].strip(" \t"), cells[columns[1]])

@@ -35,6 +35,19 @@ class Layout(NamedTuple):
     def decimal_comma(self) -> bool:
         return self.delimiter == ";"
 
+    @property
+    def width(self) -> int:
+        """Up to the last column that has a name."""
+        width = len(self.columns)
+        while not self.columns[width - 1]:
+            width -= 1
+        return width
+
+    def fits(self, cells: list[str]) -> bool:
+        """Spreadsheets add empty cells to the right; a text with a bare delimiter adds full ones."""
+        width = self.width
+        return len(cells) >= width and not "".join(cells[width:]).strip()
+
 
 def layout_of(where: str, chosen: dict[str, str]) -> Layout:
     layout = header_of(where, chosen)

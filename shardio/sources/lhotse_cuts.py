@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -12,6 +12,7 @@ import msgspec
 
 from shardio.cut import Supervision
 from shardio.errors import InputError
+from shardio.sources.documents import Document
 from shardio.sources.entry import ArrayEntry, BadCut, Entry, Pointer, Rejected, SourceOptions
 from shardio.sources.lhotse_storage import Storage, is_array, is_recording
 from shardio.sources.supervisions import NOTHING_TO_TRIM, alone, earlier, supervised
@@ -29,6 +30,14 @@ class LhotseCuts:
     def __init__(self, folder: str, options: SourceOptions) -> None:
         """Relative paths start at `folder`."""
         self._storage = Storage(folder, options)
+
+    def read(self, cuts: Iterable[Document | Rejected], trim: bool | None) -> Iterator[Entry | Rejected]:
+        for item in cuts:
+            if isinstance(item, Rejected):
+                yield item
+            else:
+                origin, cut = item
+                yield from self.entries(cut, origin, trim)
 
     def entries(self, cut: Manifest, origin: str, trim: bool | None) -> Iterator[Entry | Rejected]:
         supervisions = []

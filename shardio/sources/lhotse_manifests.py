@@ -12,6 +12,7 @@ from shardio.sources.documents import documents, first_document
 from shardio.sources.entry import BadCut, Context, Entry, Rejected
 from shardio.sources.files import exists
 from shardio.sources.lhotse_cuts import MALFORMED, SAME_LENGTH, LhotseCuts, Manifest, rejected
+from shardio.sources.lhotse_storage import is_recording
 from shardio.sources.spill import Groups
 
 Item = tuple[str, str, Manifest]
@@ -26,7 +27,7 @@ def role_of(manifest: dict[str, Any]) -> str | None:
         or str(manifest.get("type")).endswith("Cut")
     ):
         return "cuts"
-    if "sources" in manifest and "sampling_rate" in manifest:
+    if is_recording(manifest):
         return "recordings"
     if "recording_id" in manifest and "storage_type" in manifest:
         return "features"
@@ -41,11 +42,7 @@ def read(sources: Sequence[str], context: Context) -> Iterator[Entry | Rejected]
             parts[role].append(where)
             continue
         cuts = LhotseCuts(os.path.dirname(where), context.options)
-        for item in documents(where):
-            if isinstance(item, Rejected):
-                yield item
-            else:
-                yield from cuts.entries(item[1], item[0], context.options.trim)
+        yield from cuts.read(documents(where), context.options.trim)
     if not parts["recordings"]:
         parts["recordings"] = [_recordings_beside(where) for where in parts["supervisions"]]
     if any(parts.values()):

@@ -86,7 +86,7 @@ class Storage:
             key = msgspec.msgpack.encode(self.array(value, origin))
             return {**value, "storage_type": RESOLVED, "storage_path": "", "storage_key": key}
         done = {name: self.resolved(item, origin) for name, item in value.items()}
-        if "sources" in value and "sampling_rate" in value:
+        if is_recording(value):
             done["sources"] = [
                 {
                     "type": "file",

@@ -5,12 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from shardio.sources.documents import documents, first_document
 from shardio.sources.entry import BadCut, Context, Entry, Pointer, Rejected
 from shardio.sources.locate import CLIP_FOLDERS, Locator
-from shardio.sources.rows import Names, Roles, check_chosen, id_of, roles_of, row_entry
+from shardio.sources.rows import Names, check_chosen, id_of, path_of, roles_of, row_entry
 
 
 def read(sources: Sequence[str], context: Context) -> Iterator[Entry | Rejected]:
@@ -37,10 +36,3 @@ def read(sources: Sequence[str], context: Context) -> Iterator[Entry | Rejected]
                     yield entry
                 except BadCut as error:
                     yield Rejected(id_of(row, roles) or names(path) or origin, origin, str(error))
-
-
-def path_of(row: dict[str, Any], roles: Roles) -> str:
-    """The row's audio file; empty if it names none."""
-    value = row.get(roles.get("audio", ""))
-    value = value.get("path") if isinstance(value, dict) else value
-    return value if isinstance(value, str) else ""

@@ -11,8 +11,7 @@ from shardio.errors import InputError
 from shardio.sources.documents import documents
 from shardio.sources.entry import BadCut, Context, Entry, Pointer, Rejected
 from shardio.sources.files import absolute, is_folder, names_in, suffix_of
-from shardio.sources.nemo import path_of
-from shardio.sources.rows import roles_of, row_entry, stem
+from shardio.sources.rows import path_of, roles_of, row_entry, stem
 from shardio.sources.spill import Groups
 from shardio.sources.tars import is_tar, walk
 

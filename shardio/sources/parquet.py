@@ -14,9 +14,8 @@ from shardio.errors import InputError
 from shardio.sources.entry import BadCut, Context, Entry, Pointer, Rejected
 from shardio.sources.files import open_file, plain_name, reading
 from shardio.sources.locate import CLIP_FOLDERS, Locator
-from shardio.sources.nemo import path_of
 from shardio.sources.python import array_pointer
-from shardio.sources.rows import Names, Roles, check_chosen, id_of, roles_of, row_entry
+from shardio.sources.rows import Names, Roles, check_chosen, id_of, path_of, roles_of, row_entry
 
 ROWS_AT_ONCE = 32
 

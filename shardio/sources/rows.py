@@ -138,6 +138,13 @@ def _in_milliseconds(column: str) -> bool:
     return bool((unit := _UNIT.search(column)) and unit[1])
 
 
+def path_of(row: dict[str, Any], roles: Roles) -> str:
+    """The row's audio file; empty if it names none."""
+    value = row.get(roles.get("audio", ""))
+    value = value.get("path") if isinstance(value, dict) else value
+    return value if isinstance(value, str) else ""
+
+
 def id_of(row: dict[str, Any], roles: Roles) -> str | None:
     value = row.get(roles.get("id", ""))
     return None if value is None or value == "" else str(value)

@@ -25,11 +25,7 @@ Value = tuple[str, Any]
 def read(sources: Sequence[str], context: Context) -> Iterator[Entry | Rejected]:
     for files in shards_of(sources):
         cuts = LhotseCuts(os.path.dirname(files["cuts"]), context.options)
-        for item in filled_cuts(files):
-            if isinstance(item, Rejected):
-                yield item
-            else:
-                yield from cuts.entries(item[1], item[0], context.options.trim)
+        yield from cuts.read(filled_cuts(files), context.options.trim)
 
 
 def shards_of(sources: Sequence[str]) -> Iterator[dict[str, str]]:

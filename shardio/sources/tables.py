@@ -72,10 +72,7 @@ class _Table:
 
 
 def _check_width(cells: list[str], layout: Layout) -> None:
-    """Spreadsheets add empty cells to the right; a text with a bare delimiter adds full ones."""
-    width = len(layout.columns)
-    while not layout.columns[width - 1]:
-        width -= 1
-    if len(cells) < width or "".join(cells[width:]).strip():
+    if not layout.fits(cells):
+        width = layout.width
         hint = f"; a cell may hold a bare {layout.delimiter!r}" if len(cells) > width else ""
         raise BadCut(f"the row has {len(cells)} cells, and the table {width} columns{hint}")
