@@ -2,7 +2,6 @@
 
 import io
 import os
-from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import BinaryIO
 
@@ -18,11 +17,10 @@ _LOSSY_BITS = 16
 
 
 class AudioReader:
-    """A recording in any format, which its bytes tell.
+    """A recording in any format, which its bytes tell; or samples in memory.
 
         with AudioReader("meeting.opus", rate_hint=16000) as reader:
-            for index, audio in reader.spans([(48000, 96000), (0, 16000)]):
-                ...
+            first, second = reader.span(0, 16000), reader.span(48000, 96000)
 
     `rate_hint` is the rate at which to decode Opus, which has none of its own; other formats ignore it.
     Lossy audio comes as 16-bit integers. A reader only moves forward. It closes a file only if it opened it.
@@ -47,11 +45,6 @@ class AudioReader:
         self.bits = _LOSSY_BITS if self.lossy else self._stream.bits
         self._start = 0
 
-    @classmethod
-    def of(cls, audio: Audio) -> "AudioReader":
-        """The same interface over samples in memory."""
-        return cls(audio)
-
     def __enter__(self) -> "AudioReader":
         return self
 
@@ -69,11 +62,6 @@ class AudioReader:
     def read(self) -> Audio:
         """The whole recording."""
         return self.span(0, None)
-
-    def spans(self, spans: Sequence[tuple[int, int | None]]) -> Iterator[tuple[int, Audio]]:
-        """Yield `(index, span(start, stop))` for each `(start, stop)`, in order of start."""
-        for index in sorted(range(len(spans)), key=lambda index: spans[index][0]):
-            yield index, self.span(*spans[index])
 
     def span(self, start: int, stop: int | None) -> Audio:
         """These frames, or as many as exist. A `stop` of None is the end. `start` must never go back."""

@@ -26,10 +26,10 @@ from shardio.store.checksum import checksum
 def open_recording(pointer: Pointer, rate_hint: int | None = None) -> AudioReader:
     with _naming(pointer):
         if pointer.kind == "samples":
-            return AudioReader.of(Audio.of(arrays.decode(_bytes(pointer)), int(pointer.key)))
+            return AudioReader(Audio.of(arrays.decode(_bytes(pointer)), int(pointer.key)))
         if pointer.kind == "lhotse":
             samples, rate = _render(pointer)
-            return AudioReader.of(Audio.of(np.ascontiguousarray(samples.T), rate))
+            return AudioReader(Audio.of(np.ascontiguousarray(samples.T), rate))
         if pointer.kind == "command":
             return _FileReader(commands.run(pointer.where), rate_hint)
         if pointer.kind == "file" and pointer.size is None:  # perhaps hours long: leave it to be streamed

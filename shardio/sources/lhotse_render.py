@@ -44,7 +44,7 @@ class _Recordings(AudioBackend):
         with fetch.open_recording(pointer, force_opus_sampling_rate) as reader:
             start = compute_num_samples(offset, reader.rate)
             stop = None if duration is None else start + compute_num_samples(duration, reader.rate)
-            ((_, audio),) = reader.spans([(start, stop)])
+            audio = reader.span(start, stop)
         return (audio if channel is None else audio.pick(channel)).to_float32().T, audio.rate
 
 

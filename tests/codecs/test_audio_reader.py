@@ -112,14 +112,14 @@ def test_check_spans_and_decode_into_agree(convert, recipe):
     np.testing.assert_allclose(out.T, as_floats(whole), atol=2**-16, rtol=1e-7)
     spans = [(40_000, None), (5, 35_000), (100, 200), (7, 7), (end - 5, end + 5), (end + 9, end + 99), (5, 9)]
     with AudioReader(io.BytesIO(data)) as reader:
-        found = dict(reader.spans(spans))
+        found = {span: reader.span(*span) for span in sorted(spans, key=lambda span: span[0])}
         assert reader.frames == end
-    for index, (start, stop) in enumerate(spans):
-        assert np.array_equal(found[index].samples, whole.samples[start:stop])
+    for start, stop in spans:
+        assert np.array_equal(found[start, stop].samples, whole.samples[start:stop])
 
 
 def test_samples_in_memory_read_like_a_file(voice):
-    reader = AudioReader.of(Audio.of(voice, 16000))
+    reader = AudioReader(Audio.of(voice, 16000))
     assert np.array_equal(reader.span(10, 10**6).samples, voice[10:])
     with pytest.raises(CodecError, match="forward"):
         reader.span(9, 20)
@@ -250,8 +250,8 @@ def test_a_long_recording_is_read_in_flat_memory(convert, monkeypatch, suffix):
     tracemalloc.start()
     try:
         with AudioReader(path) as reader:
-            for index, audio in reader.spans(spans):
-                assert np.array_equal(audio.samples, whole[slice(*spans[index])])
+            for start, stop in spans:
+                assert np.array_equal(reader.span(start, stop).samples, whole[start:stop])
         assert reader.frames == len(whole) and tracemalloc.get_traced_memory()[1] < whole.nbytes / 4
     finally:
         tracemalloc.stop()
