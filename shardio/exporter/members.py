@@ -13,7 +13,7 @@ from shardio.codecs.audio import Audio, Encoded, decode_into, encode
 from shardio.cut import TEXTS, Supervision
 from shardio.errors import InputError
 from shardio.exporter.settings import Settings
-from shardio.exporter.staging import Form, Member, StagedCut
+from shardio.exporter.staging import Form, StagedCut, StagedMember
 from shardio.exporter.tally import LONG_SECONDS, Note
 from shardio.features.config import FbankConfig
 from shardio.sources.entry import ArrayEntry, Entry
@@ -30,10 +30,10 @@ class CutBuilder:
 
     def __init__(self, entry: Entry, settings: Settings, notes: int = 0) -> None:
         self.entry, self.settings, self.notes = entry, settings, notes
-        self.members: list[Member] = []
+        self.members: list[StagedMember] = []
         self.forms: dict[str, Form] = {}
         if entry.text is not None:
-            self.members.append(Member(TRANSCRIPT, "txt", memoryview(entry.text.encode())))
+            self.members.append(StagedMember(TRANSCRIPT, "txt", memoryview(entry.text.encode())))
 
     def add_recording(self, audio: Audio, original: Encoded | None) -> tuple[int, int, int]:
         """Add the cut's own audio, and features if asked. Returns the record's samples, rate and channels."""
@@ -57,7 +57,7 @@ class CutBuilder:
         form = self.forms[name] = _audio_form(name, self.settings.audio)
         suffix = stored.suffix if name == "audio" else form.field.layer
         shape = stored.frames, stored.channels, stored.rate
-        self.members.append(Member(name, suffix, memoryview(stored.data), shape))
+        self.members.append(StagedMember(name, suffix, memoryview(stored.data), shape))
         return converted, stored
 
     def add_array(self, name: str, array: np.ndarray, source: ArrayEntry) -> None:
@@ -108,7 +108,7 @@ class CutBuilder:
         layer = checked_layer(name)
         field = Field("array", layer, "zstd", array.dtype.name, shift, step, padding, config)
         self.forms[name] = Form.of(name, field, array.shape)
-        self.members.append(Member(name, layer, memoryview(arrays.encode(array, step)), array.shape))
+        self.members.append(StagedMember(name, layer, memoryview(arrays.encode(array, step)), array.shape))
 
 
 @functools.lru_cache(1024)

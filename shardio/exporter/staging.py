@@ -64,7 +64,7 @@ class Form(Struct, frozen=True):
         return {**(self.field.config or {}), **traits, "shape": shape}
 
 
-class Member(Struct, array_like=True):
+class StagedMember(Struct, array_like=True):
     field: str
     suffix: str
     data: memoryview
@@ -76,7 +76,7 @@ class StagedCut(Struct, array_like=True):
     origin: str
     seconds: float
     json: bytes
-    members: list[Member]
+    members: list[StagedMember]
 
 
 class Footer(Struct):

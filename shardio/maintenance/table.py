@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from shardio.cut import TEXTS
 from shardio.errors import InputError
-from shardio.sources.delimited import Layout, header_of, layout_of, rows_of
+from shardio.sources.delimited import Dialect, dialect_of, header_of, rows_of
 from shardio.sources.documents import documents
 from shardio.sources.entry import Rejected
 from shardio.sources.files import lines, suffix_of
@@ -32,14 +32,14 @@ def read_table(where: str, name: str, is_id: Callable[[str], bool]) -> Iterator[
     """The values for the field `name`. Without a header, `is_id` shows where the first cell ends."""
     if suffix_of(where) in (".json", ".jsonl", ".ndjson"):
         return _objects(where, name)
-    if layout := _with_header(where):
-        columns = _columns(f"{where}:{layout.skip}", layout.columns, name)
-        column = layout.columns[columns[1]]
+    if dialect := _with_header(where):
+        columns = _columns(f"{where}:{dialect.skip}", dialect.columns, name)
+        column = dialect.columns[columns[1]]
         if name == "text" and not (
-            roles_of([column], {}).get("text") or _has_words(_cells(where, layout, columns))
+            roles_of([column], {}).get("text") or _has_words(_cells(where, dialect, columns))
         ):
             raise InputError(f"{where}: it has no column `text`, and {column!r} holds only numbers.")
-        return _typed(lambda: _cells(where, layout, columns), name, layout.decimal_comma)
+        return _typed(lambda: _cells(where, dialect, columns), name, dialect.decimal_comma)
     number, line = next(((n, line) for n, line in lines(where) if line.strip()), (0, ""))
     if not line:
         raise InputError(f"{where} is empty.")
@@ -47,7 +47,7 @@ def read_table(where: str, name: str, is_id: Callable[[str], bool]) -> Iterator[
         with contextlib.suppress(csv.Error):
             cells = next(csv.reader([line], delimiter=delimiter))
             if len(cells) > 1 and is_id(cells[0].strip()):
-                bare = Layout(delimiter, ["id", name], 0, quoted=delimiter in ",;")
+                bare = Dialect(delimiter, ["id", name], 0, quoted=delimiter in ",;")
                 return _typed(lambda: _cells(where, bare, (0, 1)), name, bare.decimal_comma)  # noqa: B023
     if is_id(next(table(where))[0]):
         return _typed(
@@ -59,7 +59,7 @@ def read_table(where: str, name: str, is_id: Callable[[str], bool]) -> Iterator[
     )
 
 
-def _with_header(where: str) -> Layout | None:
+def _with_header(where: str) -> Dialect | None:
     """The header reader looks for a column of audio; here the ids take that place."""
     for usual in NAMES["id"].split():
         with contextlib.suppress(InputError):
@@ -69,7 +69,7 @@ def _with_header(where: str) -> Layout | None:
             break
     else:
         return None
-    return layout_of(where, {"audio": usual})
+    return dialect_of(where, {"audio": usual})
 
 
 def _columns(origin: str, columns: list[str], name: str) -> tuple[int, int]:
@@ -86,11 +86,11 @@ def _columns(origin: str, columns: list[str], name: str) -> tuple[int, int]:
     return columns.index(ids), columns.index(chosen)
 
 
-def _cells(where: str, layout: Layout, columns: tuple[int, int]) -> Iterator[Row]:
-    width = layout.width
-    for number, cells in rows_of(where, layout):
-        if not layout.fits(cells):
-            hint = f" Does a cell hold a bare {layout.delimiter!r}?" * (len(cells) > width)
+def _cells(where: str, dialect: Dialect, columns: tuple[int, int]) -> Iterator[Row]:
+    width = dialect.width
+    for number, cells in rows_of(where, dialect):
+        if not dialect.fits(cells):
+            hint = f" Does a cell hold a bare {dialect.delimiter!r}?" * (len(cells) > width)
             raise InputError(f"{where}:{number}: the row has {len(cells)} cells, not {width}.{hint}")
         yield Row(f"{where}:{number}", cells[columns[0]].strip(" \t"), cells[columns[1]])
 

@@ -21,7 +21,7 @@ _DELIMITERS = "\t,;|"
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
-class Layout(NamedTuple):
+class Dialect(NamedTuple):
     delimiter: str
     columns: list[str]
     skip: int
@@ -49,14 +49,14 @@ class Layout(NamedTuple):
         return len(cells) >= width and not "".join(cells[width:]).strip()
 
 
-def layout_of(where: str, chosen: dict[str, str]) -> Layout:
-    layout = header_of(where, chosen)
-    if not layout.quoted and "client_id" not in layout.columns:
-        return layout._replace(quoted=_written_with_quoting(where, layout))
-    return layout
+def dialect_of(where: str, chosen: dict[str, str]) -> Dialect:
+    dialect = header_of(where, chosen)
+    if not dialect.quoted and "client_id" not in dialect.columns:
+        return dialect._replace(quoted=_written_with_quoting(where, dialect))
+    return dialect
 
 
-def header_of(where: str, chosen: dict[str, str]) -> Layout:
+def header_of(where: str, chosen: dict[str, str]) -> Dialect:
     head = [
         (n, line.rstrip("\r\n").replace("\r", " ")[:MAX_HEADER])
         for n, line in itertools.islice(lines(where), HEADER_WITHIN)
@@ -68,23 +68,23 @@ def header_of(where: str, chosen: dict[str, str]) -> Layout:
     for number, line in head:
         if score > 1 or any(is_audio(cell.strip('" ')) for cell in re.split(f"[{_DELIMITERS}]", line)):
             break  # the rows have begun
-        for layout in _readings(number, line):
-            roles = roles_of(layout.columns, chosen)
+        for dialect in _readings(number, line):
+            roles = roles_of(dialect.columns, chosen)
             if len(roles) > score and ("audio" in roles or roles.keys() >= {"id", "text"}):
-                best, score = layout, len(roles)
+                best, score = dialect, len(roles)
     return best or _headless(where, head)
 
 
-def _readings(number: int, line: str) -> Iterator[Layout]:
+def _readings(number: int, line: str) -> Iterator[Dialect]:
     """A line as a header. Beside a tab or a `|`, commas and semicolons are punctuation."""
     for delimiter in [mark for mark in "\t|" if mark in line] or ",;":
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
         padded = line.count(delimiter + " ") >= max(len(cells) - 1, 1)
         quoted = delimiter in ",;" or line.startswith('"')
-        yield Layout(delimiter, [cell.strip() for cell in cells], number, padded, quoted)
+        yield Dialect(delimiter, [cell.strip() for cell in cells], number, padded, quoted)
 
 
-def _headless(where: str, head: list[tuple[int, str]]) -> Layout:
+def _headless(where: str, head: list[tuple[int, str]]) -> Dialect:
     """LJSpeech's `id|text|normalized text`, or a file and its text."""
     number, line = head[0]
     first, *rest = line.split("|")
@@ -92,11 +92,11 @@ def _headless(where: str, head: list[tuple[int, str]]) -> Layout:
         raise InputError(f"{where}:{number}: is the second cell a speaker or a text? Add a header line.")
     if len(rest) in (1, 2):
         columns = ["audio", "text", "normalized_text"][: 1 + len(rest)]
-        return Layout("|", columns, 0, all(cell.startswith(" ") for cell in rest), first.startswith('"'))
+        return Dialect("|", columns, 0, all(cell.startswith(" ") for cell in rest), first.startswith('"'))
     for delimiter in "\t,;":
         cells = next(csv.reader([line], delimiter=delimiter))
         if len(cells) <= 2 and is_audio(cells[0].strip()):
-            return Layout(delimiter, ["audio", "text"][: len(cells)], 0, quoted=delimiter != "\t")
+            return Dialect(delimiter, ["audio", "text"][: len(cells)], 0, quoted=delimiter != "\t")
     raise InputError(
         f"{where}:{number}: no header names a column of audio files, such as `path`, `file_name` or `audio`; "
         f"the first line is {line!r:.120}. Name that column with --column audio=NAME, or the kind of source "
@@ -104,25 +104,25 @@ def _headless(where: str, head: list[tuple[int, str]]) -> Layout:
     )
 
 
-def rows_of(where: str, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+def rows_of(where: str, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not empty, with the number of its first line."""
-    body = itertools.islice(lines(where), layout.skip, None)
-    for number, cells in _csv(where, body, layout) if layout.quoted else _bare(body, layout):
-        if "".join(cells).strip() and [cell.strip() for cell in cells] != layout.columns:
+    body = itertools.islice(lines(where), dialect.skip, None)
+    for number, cells in _csv(where, body, dialect) if dialect.quoted else _bare(body, dialect):
+        if "".join(cells).strip() and [cell.strip() for cell in cells] != dialect.columns:
             yield number, cells
 
 
-def _csv(where: str, body: Iterator[tuple[int, str]], layout: Layout) -> Iterator[tuple[int, list[str]]]:
+def _csv(where: str, body: Iterator[tuple[int, str]], dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
     text = (line[:-2] + "\n" if line.endswith("\r\n") else line for _, line in body)
-    reader = csv.reader(text, delimiter=layout.delimiter, skipinitialspace=layout.padded, strict=True)
-    number = layout.skip + 1
+    reader = csv.reader(text, delimiter=dialect.delimiter, skipinitialspace=dialect.padded, strict=True)
+    number = dialect.skip + 1
     try:
         for cells in reader:
-            if layout.skip + reader.line_num > number and _holds_a_row(cells, layout):
+            if dialect.skip + reader.line_num > number and _holds_a_row(cells, dialect):
                 raise csv.Error("a quote opens here, and closes only in a later row")
             yield number, cells
-            number = layout.skip + reader.line_num + 1
+            number = dialect.skip + reader.line_num + 1
     except csv.Error as error:
         raise InputError(
             f"{where}:{number}: this row is not valid CSV ({error}). A cell that starts with a quote must "
@@ -130,24 +130,24 @@ def _csv(where: str, body: Iterator[tuple[int, str]], layout: Layout) -> Iterato
         ) from error
 
 
-def _holds_a_row(cells: list[str], layout: Layout) -> bool:
+def _holds_a_row(cells: list[str], dialect: Dialect) -> bool:
     """Two bare quotes in different rows make valid CSV, in which one cell swallows the clips between them."""
-    later = (line for cell in cells for line in cell.split("\n")[1:] if layout.delimiter in line)
-    return any(is_audio(part.strip()) for line in later for part in line.split(layout.delimiter))
+    later = (line for cell in cells for line in cell.split("\n")[1:] if dialect.delimiter in line)
+    return any(is_audio(part.strip()) for line in later for part in line.split(dialect.delimiter))
 
 
-def _bare(body: Iterator[tuple[int, str]], layout: Layout) -> Iterator[tuple[int, list[str]]]:
+def _bare(body: Iterator[tuple[int, str]], dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
     """Quotes are text here, as in Common Voice and LJSpeech."""
     for number, line in body:
-        cells = line.rstrip("\r\n").split(layout.delimiter)
-        yield number, [cell.removeprefix(" ") for cell in cells] if layout.padded else cells
+        cells = line.rstrip("\r\n").split(dialect.delimiter)
+        yield number, [cell.removeprefix(" ") for cell in cells] if dialect.padded else cells
 
 
-def _written_with_quoting(where: str, layout: Layout) -> bool:
+def _written_with_quoting(where: str, dialect: Dialect) -> bool:
     """Whether the quotes of a tab or `|` table are a CSV writer's. Only the whole file tells."""
-    width, ragged, bare, doubled = len(layout.columns), False, False, False
+    width, ragged, bare, doubled = len(dialect.columns), False, False, False
     commas = {True: 0, False: 0}
-    for _, cells in rows_of(where, layout):
+    for _, cells in rows_of(where, dialect):
         ragged |= len(cells) != width
         for cell in cells:
             match = _QUOTED.fullmatch(cell) if '"' in cell else None
@@ -158,6 +158,6 @@ def _written_with_quoting(where: str, layout: Layout) -> bool:
     if not (ragged and bare):
         return not bare and (doubled or (commas[True] > 1 and not commas[False]))  # Excel quotes commas
     try:  # a quoted cell may hold a tab or a line break
-        return all(len(cells) == width for _, cells in rows_of(where, layout._replace(quoted=True)))
+        return all(len(cells) == width for _, cells in rows_of(where, dialect._replace(quoted=True)))
     except InputError:
         return False

@@ -74,7 +74,7 @@ def _simple(name: str) -> str:
     return _NOISE.sub("", _UNIT.sub("", str(name).strip()).lower())
 
 
-def describe(entry: Entry, row: dict[str, Any], roles: Roles, used: Iterable[str] = ()) -> Entry:
+def described(entry: Entry, row: dict[str, Any], roles: Roles, used: Iterable[str] = ()) -> Entry:
     """Take a row's text, speaker, language and rate. All else but the `used` roles goes to `custom`."""
     rest = dict(row)
     for role in TEXTS:
@@ -125,7 +125,7 @@ def row_entry(
         entry.id += f"-{channel}" if shared else ""
         used.append("channel")
     entry.id = id_of(row, roles) or entry.id
-    return describe(entry, row, roles, used)
+    return described(entry, row, roles, used)
 
 
 def _time(column: str, value: Any, decimal_comma: bool) -> float | None:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from shardio.sources.documents import parse_json
 from shardio.sources.entry import BadCut, Entry
 from shardio.sources.files import is_audio
-from shardio.sources.rows import describe, roles_of
+from shardio.sources.rows import described, roles_of
 from shardio.sources.spill import Groups
-from shardio.sources.tars import Member, walk
+from shardio.sources.tars import TarMember, walk
 
 ARRAYS = ("npy", "llc")
 TEXTS = ("txt", "text", "transcript", "lab", "cls", "id", "spk", "speaker", "lang", "language")
@@ -25,21 +25,21 @@ class Sample(NamedTuple):
     """The members that share a key, by the rest of their names: `wav`, `json`, `clean.flac`."""
 
     key: str
-    members: list[tuple[str, Member]]
+    members: list[tuple[str, TarMember]]
 
 
 class Meaning(NamedTuple):
     """A sample's metadata, in an entry that points to nothing; and its other members by field name."""
 
     entry: Entry
-    audio: dict[str, Member]
-    arrays: dict[str, Member]
+    audio: dict[str, TarMember]
+    arrays: dict[str, TarMember]
     unknown: list[str]
 
 
 def samples(where: str, scratch: Path | None) -> Iterator[Sample]:
     """In order of their first members, which need not be adjacent. Text and JSON come with their data."""
-    with Groups(scratch, Member) as groups:
+    with Groups(scratch, TarMember) as groups:
         groups.extend((_key(member.name), member) for member in walk(where, _is_small))
         for key, members in groups:
             yield from _split(key, members)
@@ -81,7 +81,7 @@ def meaning(sample: Sample, origin: str, columns: dict[str, str]) -> Meaning:
             f"it has neither audio nor features, only {', '.join(m.name for _, m in sample.members)}"
         )
     row |= texts
-    describe(
+    described(
         found.entry, row, roles_of(row, {r: c for r, c in columns.items() if r != "audio"}), ["duration"]
     )
     return found
@@ -110,12 +110,12 @@ def _key(name: str) -> str:
     return name if dot < 0 else name[:dot]
 
 
-def _split(key: str, members: list[Member]) -> Iterator[Sample]:
+def _split(key: str, members: list[TarMember]) -> Iterator[Sample]:
     """WebDataset ends a key at the first dot, and WeNet at the last, so that its keys may hold dots.
 
     Dotted names are keys where they look like whole cuts: audio with its text, or nothing but audio.
     """
-    by_stem: dict[str, list[Member]] = {}
+    by_stem: dict[str, list[TarMember]] = {}
     for member in members:
         by_stem.setdefault(member.name.rpartition(".")[0] or key, []).append(member)
     dotted = [group for name, group in by_stem.items() if name != key]

@@ -22,7 +22,7 @@ _EMPTY = bytes(BLOCK)
 _PAX = re.compile(rb"([0-9]{1,8}) ([^=]*)=")
 
 
-class Member(NamedTuple):
+class TarMember(NamedTuple):
     """A regular file in a tar. Its `offset` is None in a compressed tar, where `data` is always there."""
 
     name: str
@@ -41,7 +41,7 @@ def is_tar(name: str) -> bool:
     return plain_name(name).lower().endswith((".tar", ".tgz"))
 
 
-def walk(where: str, wanted: Callable[[str], bool] = lambda name: False) -> Iterator[Member]:
+def walk(where: str, wanted: Callable[[str], bool] = lambda name: False) -> Iterator[TarMember]:
     """The files of a tar, less macOS's `._` files. Those whose name is `wanted` come with their data."""
     with reading(where), open_file(where) as file:
         for member in members(unpacked(file), where, wanted):
@@ -49,7 +49,7 @@ def walk(where: str, wanted: Callable[[str], bool] = lambda name: False) -> Iter
                 yield member
 
 
-def members(file: BinaryIO, where: str, wanted: Callable[[str], bool]) -> Iterator[Member]:
+def members(file: BinaryIO, where: str, wanted: Callable[[str], bool]) -> Iterator[TarMember]:
     """The files from the header at which `file` stands. Tars that were joined with `cat` are read through."""
     seekable = _can_seek(file)
     position, ended, extended = file.tell() if seekable else 0, False, dict[bytes, bytes]()
@@ -89,7 +89,7 @@ def members(file: BinaryIO, where: str, wanted: Callable[[str], bool]) -> Iterat
                 f"{where} is damaged, or is no tar: at byte {position - BLOCK}, {error}."
             ) from error
         if is_file:
-            yield Member(name.removeprefix("./"), position if seekable else None, size, data)
+            yield TarMember(name.removeprefix("./"), position if seekable else None, size, data)
         position += size + -size % BLOCK
 
 
