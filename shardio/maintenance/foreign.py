@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from shardio.errors import InputError, UsageError
-from shardio.sources import nemo_tars, shar, webdataset
+from shardio.sources import nemo_tars, webdataset
 from shardio.sources.entry import Context, Entry, Pointer, Rejected
 from shardio.sources.files import absolute, is_url, open_file, reading, without_secrets
-from shardio.sources.lhotse_cuts import LhotseCuts
+from shardio.sources.lhotse import shar
+from shardio.sources.lhotse.cuts import LhotseCuts
 from shardio.sources.recognise import gathered
 from shardio.store.tar import BLOCK, CHECKSUM_PREFIX
 from shardio.store.url import filesystem, local_path, public

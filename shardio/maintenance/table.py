@@ -14,7 +14,7 @@ from shardio.sources.delimited import Dialect, dialect_of, header_of, rows_of
 from shardio.sources.documents import documents
 from shardio.sources.entry import Rejected
 from shardio.sources.files import lines, suffix_of
-from shardio.sources.kaldi_tables import table
+from shardio.sources.kaldi.tables import table
 from shardio.sources.rows import NAMES, roles_of
 from shardio.sources.values import ColumnType
 

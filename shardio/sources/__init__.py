@@ -2,6 +2,9 @@
 
 >>> for entry in read_sources(["data/train", "cuts.jsonl.gz"], SourceOptions(), scratch):
 ...     print(entry.id)
+
+`recognise` tells a path's kind, and `KINDS` names its reader. `entry` is what readers yield, and `fetch`
+loads what that points to. The other modules are parts that several readers share.
 """
 
 from __future__ import annotations
@@ -19,9 +22,9 @@ __all__ = ["KINDS", "CommandRefused", "read_sources"]
 
 # Each kind of source, and the module whose `read(sources, context)` reads it.
 KINDS = {
-    "kaldi": "kaldi",
-    "lhotse": "lhotse_manifests",
-    "shar": "shar",
+    "kaldi": "kaldi.directory",
+    "lhotse": "lhotse.manifests",
+    "shar": "lhotse.shar",
     "nemo": "nemo",
     "nemo-tar": "nemo_tars",
     "webdataset": "webdataset",

@@ -16,10 +16,12 @@ from shardio.codecs import arrays
 from shardio.codecs.pcm import Audio
 from shardio.codecs.reader import AudioReader
 from shardio.errors import CodecError, InputError
-from shardio.sources import commands, kaldi_ark, stored_arrays, tars
+from shardio.sources import commands, tars
 from shardio.sources.entry import ArrayEntry, Pointer
 from shardio.sources.files import is_url, open_file, read_exactly, reading, without_secrets
-from shardio.sources.pickles import unpickle
+from shardio.sources.kaldi import ark
+from shardio.sources.lhotse import stored_arrays
+from shardio.sources.lhotse.pickles import unpickle
 from shardio.store.checksum import checksum
 
 
@@ -101,7 +103,7 @@ def _bytes(pointer: Pointer) -> bytes:
                 raise InputError(f"{pointer.where} has no member at byte {pointer.offset}.")
             return member.data or b""
         if pointer.kind == "kaldi":
-            return kaldi_ark.read_audio(file, pointer.offset)
+            return ark.read_audio(file, pointer.offset)
         data = file.read() if pointer.size is None else read_exactly(file, pointer.offset, pointer.size)
     if pointer.kind == "stored" and str(checksum(data)) != pointer.key:
         raise CodecError("the checksum does not match")
@@ -109,7 +111,7 @@ def _bytes(pointer: Pointer) -> bytes:
 
 
 def _render(pointer: Pointer) -> tuple[np.ndarray, int]:
-    from shardio.sources.lhotse_render import render
+    from shardio.sources.lhotse.render import render
 
     return render(pointer)
 
@@ -130,7 +132,7 @@ def _pickled(pointer: Pointer, rows: slice) -> np.ndarray:
 
 def _kaldi(pointer: Pointer, rows: slice) -> np.ndarray:
     with open_file(pointer.where) if pointer.kind == "kaldi" else commands.run(pointer.where) as file:
-        return kaldi_ark.read_matrix(file, pointer.offset, pointer.key, rows)
+        return ark.read_matrix(file, pointer.offset, pointer.key, rows)
 
 
 _last: dict[tuple[Pointer, int], np.ndarray] = {}

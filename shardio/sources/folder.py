@@ -12,7 +12,7 @@ from shardio.errors import InputError
 from shardio.sources import nemo, tables
 from shardio.sources.entry import Context, Entry, Pointer, Rejected
 from shardio.sources.files import absolute, is_audio, is_folder, is_url, lines, names_in, plain_name
-from shardio.sources.kaldi_tables import table
+from shardio.sources.kaldi.tables import table
 from shardio.sources.rows import Names, stem
 from shardio.sources.spill import Groups
 

@@ -14,7 +14,7 @@ import numpy as np
 from shardio.cut import TEXTS, Cut, Supervision
 from shardio.errors import DatasetError, InputError, UsageError
 from shardio.sources.entry import ArrayEntry, BadCut, Context, Entry, Pointer, Rejected
-from shardio.sources.lhotse_cuts import LhotseCuts
+from shardio.sources.lhotse.cuts import LhotseCuts
 from shardio.sources.locate import Locator
 from shardio.sources.supervisions import NOTHING_TO_TRIM, alone, supervised
 from shardio.store.store import Store

@@ -10,12 +10,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shardio.errors import InputError
-from shardio.sources import nemo_tars, shar
+from shardio.sources import nemo_tars
 from shardio.sources.delimited import header_of
 from shardio.sources.documents import first_document
 from shardio.sources.files import exists, is_audio, is_folder, is_url, lines, names_in, plain_name, suffix_of
 from shardio.sources.folder import METADATA, folders
-from shardio.sources.lhotse_manifests import role_of
+from shardio.sources.lhotse import shar
+from shardio.sources.lhotse.manifests import role_of
 from shardio.sources.rows import roles_of
 from shardio.sources.tars import is_tar
 from shardio.store.manifest import MANIFEST

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from shardio.errors import InputError
 from shardio.sources.entry import ArrayEntry, BadCut, Context, Entry, Rejected, SourceOptions
 from shardio.sources.files import absolute, lines, suffix_of
-from shardio.sources.lhotse_cuts import LhotseCuts
+from shardio.sources.lhotse.cuts import LhotseCuts
+from shardio.sources.lhotse.pickles import unpickle
 from shardio.sources.locate import Locator
-from shardio.sources.pickles import unpickle
 from shardio.sources.samples import PICKLED_CUT, Meaning, meaning, samples, warn_of
 
 LISTS = (".list", ".lst", ".txt")

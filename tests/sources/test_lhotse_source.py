@@ -11,7 +11,7 @@ import pytest
 from exported import RATE, clip, jsonl, same, write
 
 from shardio import InputError
-from shardio.sources import CommandRefused, fetch, lhotse_cuts, read_sources
+from shardio.sources import CommandRefused, fetch, read_sources
 from shardio.sources.entry import SourceOptions
 
 lhotse = pytest.importorskip("lhotse")
@@ -180,7 +180,7 @@ def test_mixed_padded_and_transformed_cuts(tmp_path, export):
 
 
 def test_a_transform_without_lhotse_names_the_extra(tmp_path, export, monkeypatch):
-    monkeypatch.setattr(lhotse_cuts, "_has_lhotse", lambda: False)
+    monkeypatch.setattr("shardio.sources.lhotse.cuts._has_lhotse", lambda: False)
     with pytest.raises(InputError, match=r"shardio\[lhotse\]"):
         export(saved(tmp_path, [mono(tmp_path, "a").perturb_volume(2)]), on_error="skip")
 

@@ -15,8 +15,8 @@ from shardio.errors import InputError
 from shardio.sources import commands
 from shardio.sources.entry import ArrayEntry, BadCut, Context, Entry, Pointer, Rejected
 from shardio.sources.files import is_folder, lines, names_in, plain_name
-from shardio.sources.kaldi_ark import matrix_pointer, split_place
-from shardio.sources.kaldi_tables import table
+from shardio.sources.kaldi.ark import matrix_pointer, split_place
+from shardio.sources.kaldi.tables import table
 from shardio.sources.locate import Locator
 from shardio.sources.spill import Groups
 from shardio.sources.supervisions import supervised

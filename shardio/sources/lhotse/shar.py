@@ -12,8 +12,8 @@ from shardio.errors import InputError
 from shardio.sources.documents import Document, documents, parse_json
 from shardio.sources.entry import Context, Entry, Rejected
 from shardio.sources.files import absolute, is_folder, names_in
-from shardio.sources.lhotse_cuts import MALFORMED, LhotseCuts, Manifest
-from shardio.sources.lhotse_storage import RESOLVED, is_array, is_recording
+from shardio.sources.lhotse.cuts import MALFORMED, LhotseCuts, Manifest
+from shardio.sources.lhotse.storage import RESOLVED, is_array, is_recording
 from shardio.sources.tars import walk
 
 FILE = re.compile(r"([^.]+)\.([0-9]+)\.(tar|jsonl)(?:\.gz)?")

@@ -9,8 +9,8 @@ import msgspec
 
 from shardio.sources import commands
 from shardio.sources.entry import BadCut, Pointer, SourceOptions
-from shardio.sources.kaldi_ark import matrix_pointer
-from shardio.sources.kaldi_tables import table
+from shardio.sources.kaldi.ark import matrix_pointer
+from shardio.sources.kaldi.tables import table
 from shardio.sources.locate import Locator
 
 RESOLVED = "shardio"

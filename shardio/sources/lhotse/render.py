@@ -14,7 +14,7 @@ from lhotse.utils import compute_num_samples
 from shardio.errors import InputError
 from shardio.sources import fetch
 from shardio.sources.entry import ArrayEntry, Pointer
-from shardio.sources.lhotse_storage import RESOLVED
+from shardio.sources.lhotse.storage import RESOLVED
 
 
 def render(pointer: Pointer) -> tuple[np.ndarray, int]:

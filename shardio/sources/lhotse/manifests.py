@@ -11,8 +11,8 @@ from shardio.errors import InputError
 from shardio.sources.documents import documents, first_document
 from shardio.sources.entry import BadCut, Context, Entry, Rejected
 from shardio.sources.files import exists
-from shardio.sources.lhotse_cuts import MALFORMED, SAME_LENGTH, LhotseCuts, Manifest, rejected
-from shardio.sources.lhotse_storage import is_recording
+from shardio.sources.lhotse.cuts import MALFORMED, SAME_LENGTH, LhotseCuts, Manifest, rejected
+from shardio.sources.lhotse.storage import is_recording
 from shardio.sources.spill import Groups
 
 Item = tuple[str, str, Manifest]

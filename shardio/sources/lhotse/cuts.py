@@ -14,7 +14,7 @@ from shardio.cut import Supervision
 from shardio.errors import InputError
 from shardio.sources.documents import Document
 from shardio.sources.entry import ArrayEntry, BadCut, Entry, Pointer, Rejected, SourceOptions
-from shardio.sources.lhotse_storage import Storage, is_array, is_recording
+from shardio.sources.lhotse.storage import Storage, is_array, is_recording
 from shardio.sources.supervisions import NOTHING_TO_TRIM, alone, earlier, supervised
 from shardio.sources.values import seconds
 
