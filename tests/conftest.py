@@ -23,8 +23,9 @@ def program():
 @pytest.fixture(scope="session")
 def shards(tmp_path_factory):
     """A dataset of `corpora.make_cuts(150)` in 10 shards, with features. Copy it before changing it."""
-    import shardio
     from corpora import make_cuts
+
+    import shardio
 
     folder = tmp_path_factory.mktemp("corpus") / "shards"
     shardio.export(make_cuts(150), folder, features="fbank", cuts_per_shard=16, jobs=1)

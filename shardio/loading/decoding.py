@@ -101,7 +101,8 @@ class Decoder:
             if member is None:
                 if name in ("audio", "features"):
                     raise DatasetError(
-                        f"Cut {cut.id!r} of {cut.source} has no {name}. Add it, or leave {name} out of fields=."
+                        f"Cut {cut.id!r} of {cut.source} has no {name}. "
+                        f"Add it, or leave {name} out of fields=."
                     )
             elif dtype is None:
                 pending[name] = self._audio(cut.id, source, member)
