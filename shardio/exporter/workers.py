@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future
 from typing import Any, TypeVar
 
+from shardio.codecs.memory import keep_freed_memory
 from shardio.errors import ShardioError, UsageError
 
 T = TypeVar("T")
@@ -63,6 +64,7 @@ def start_workers(
     jobs: int, executor: Executor | None = None, scheduler: str | None = None
 ) -> Iterator[Workers]:
     """For the caller's `executor`, `jobs` says how many tasks it runs at once."""
+    keep_freed_memory()
     with contextlib.ExitStack() as stack:
         if scheduler:
             workers = stack.enter_context(_cluster(scheduler))
@@ -106,6 +108,7 @@ def _follow(parent: int) -> None:
             time.sleep(0.1)
         os._exit(1)
 
+    keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
 

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from shardio.codecs.memory import keep_freed_memory
 from shardio.features import filters
 from shardio.features.config import FLOAT_EPSILON, FbankConfig
 
@@ -143,8 +144,6 @@ def _round_up(frames: int) -> int:
 @functools.lru_cache(maxsize=64)
 def log_mel(config: FbankConfig, rate: int, device: torch.device) -> LogMel:
     """One shared instance. It is in no module's state, so casting or saving a model leaves it alone."""
-    # glibc returns freed memory to the system until it has seen a larger block freed. Without this, every
-    # cut faults its working memory in afresh, which can take longer than the arithmetic.
-    torch.empty(2**24, dtype=torch.uint8, device="cpu")
+    keep_freed_memory()
     with torch.inference_mode(False):  # Its tensors may serve a backward pass later.
         return LogMel(config.at(rate), device)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from shardio.codecs import arrays, audio
+from shardio.codecs.memory import keep_freed_memory
 from shardio.codecs.reader import check
 from shardio.codecs.resample import resample, resampled_length
 from shardio.cut import Cut
@@ -77,6 +78,7 @@ class Decoder:
         sample_rate: int | None,
         readers: Sequence[Reader],
     ) -> None:
+        keep_freed_memory()
         self._selection, self._sample_rate, self._readers = selection, sample_rate, readers
         self._dtypes = {
             name: None if field.kind == "audio" else np.dtype(field.dtype) for name, field in fields.items()

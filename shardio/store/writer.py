@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from shardio.store.label import Label
 from shardio.store.manifest import File, Layer
 
 BUFFER = 1 << 20
+FLUSH = 8 << 20
 
 
 class LayerWriter:
@@ -30,7 +32,7 @@ class LayerWriter:
         self._draft = folder.draft()
         self._file = self._draft.open("wb", BUFFER)
         self._digest = running_checksum()
-        self._size = 0
+        self._size = self._flushed = 0
         self._tables: dict[str, np.ndarray] = {}
         self._values: dict[str, list[bytes]] = {}
         self._write(label.encode())
@@ -74,6 +76,10 @@ class LayerWriter:
         self._file.write(data)
         self._digest.update(data)
         self._size += len(data)
+        if self._size >= self._flushed + FLUSH and hasattr(os, "posix_fadvise"):
+            # This starts writing to the disk, and frees the pages that have arrived there for the next bytes.
+            os.posix_fadvise(self._file.fileno(), 0, self._size, os.POSIX_FADV_DONTNEED)
+            self._flushed = self._size
 
 
 def write_index(folder: Folder, stem: str, index: ShardIndex) -> File:

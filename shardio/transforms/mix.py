@@ -84,19 +84,23 @@ class Mix(Transform):
         if self._log_unit is None:
             audio = np.asarray(cut.audio)
             noise = self._noise.take(audio.shape[-1], cut.sample_rate, key)
-            noise *= math.sqrt(_gain(np.square(audio), np.square(noise), ratio))
-            cut.audio = torch.from_numpy(audio + noise)
+            noise *= math.sqrt(_gain(_mean_square(audio), _mean_square(noise), ratio))
+            cut.audio = torch.from_numpy(np.add(audio, noise, out=noise if audio.ndim == 1 else None))
         elif len(cut.features):
             power = _power(None, self._log_unit, cut)
             noise = self._noise.take(len(power), cut.sample_rate, key)
-            power += noise * _gain(power, noise, ratio)
+            power += noise * _gain(float(power.mean()), float(noise.mean()), ratio)
             cut.features = torch.from_numpy(np.log(power) / self._log_unit)
         return cut
 
 
-def _gain(signal_power: np.ndarray, noise_power: np.ndarray, ratio: float) -> float:
-    noise = float(noise_power.mean())
-    return float(signal_power.mean()) / (noise * ratio) if noise else 0.0
+def _gain(signal_power: float, noise_power: float, ratio: float) -> float:
+    return signal_power / (noise_power * ratio) if noise_power else 0.0
+
+
+def _mean_square(audio: np.ndarray) -> float:
+    """Not by `dot`, whose order of addition depends on the number of threads."""
+    return float(np.einsum("i,i", audio.ravel(), audio.ravel())) / audio.size
 
 
 def _mono(cut: Cut) -> np.ndarray:

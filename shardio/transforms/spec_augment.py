@@ -64,7 +64,7 @@ class SpecAugment(Transform):
         moved = point + (2 * next(random) - 1) * reach
         places = np.interp(np.arange(last + 1), [0, moved, last], [0, point, last])
         before = np.minimum(places.astype(np.int64), last - 1)
-        low, warped = features[before], features[before + 1]
+        low, warped = features.take(before, 0), features.take(before + 1, 0)
         warped -= low
         warped *= (places - before).astype(features.dtype)[:, None]
         warped += low
