@@ -189,7 +189,7 @@ class ShardDataset(IterableDataset[Any]):
         epoch = (self.tracker.delivered or self.tracker.position.start()).epoch
         steps = largest_steps(self.schedule, epoch, self.ranks)
         with self.schedule.readers() as readers:
-            maker = self._maker(readers)
+            maker = self.maker(readers)
             return [maker.make(cuts, None) for cuts in steps]
 
     def __iter__(self) -> Iterator[Any]:
@@ -222,9 +222,9 @@ class ShardDataset(IterableDataset[Any]):
             tracker.position.mark(start, turns.worker, turns.workers, (cursor or start).epoch + 1)
 
         with self.schedule.readers() as readers, explained_in_fork():
-            maker = self._maker(readers)
+            maker = self.maker(readers)
             for step in self.schedule.walk(cursor, ranks, turns, readers) if cursor else []:
-                item = [maker.make(step.cuts, step.after) if fills else maker.try_make(step.cuts, step.after)]
+                item = [maker.make(step.cuts, step.after, fills)]
                 if is_untracked:
                     start, self._worker_state = (
                         tracker.renewed(start),
@@ -242,7 +242,8 @@ class ShardDataset(IterableDataset[Any]):
         finish()
         tracker.end(start)
 
-    def _maker(self, readers: Sequence[Reader]) -> Maker:
+    def maker(self, readers: Sequence[Reader]) -> Maker:
+        """What turns this dataset's planned steps into batches."""
         decoder = Decoder(self.schedule.selection, self._fields, self._pipeline.sample_rate, readers)
         pool = process_pool() if get_worker_info() else Pool()
         return Maker(self.schedule, decoder, self._pipeline, self._output, pool, self._skip_errors)

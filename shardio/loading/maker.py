@@ -30,21 +30,23 @@ class Maker:
     """As they are after the transforms."""
     pool: Pool
     skip_errors: bool
+    has_read: bool = False
 
-    def make(self, cuts: Sequence[Planned], cursor: Cursor | None) -> Batch | Cut:
-        """A step with no good cut gets a filler, so that the ranks stay in step."""
-        if (item := self.try_make(cuts, cursor)) is not None:
-            return item
+    def make(self, cuts: Sequence[Planned], cursor: Cursor | None, fill: bool = True) -> Batch | Cut | None:
+        """A step with no good cut gets a filler, so that the ranks stay in step; without `fill`, None."""
+        with globals_restored() if self.pipeline.may_draw else contextlib.nullcontext():
+            item = self._make(cuts, cursor, is_filler=False)
+            if item is None and (fill or not self.has_read):  # skipping must not hide that all is lost
+                filler = self._filler(cursor)
+                item = filler if fill else None
+        self.has_read = True
+        return item
+
+    def _filler(self, cursor: Cursor | None) -> Batch | Cut:
         for spare in self.schedule.spares():
-            if (item := self.try_make([spare], cursor, is_filler=True)) is not None:
+            if (item := self._make([spare], cursor, is_filler=True)) is not None:
                 return item
         raise DatasetError("No cut could be read, from anywhere in the data. See the warnings for why.")
-
-    def try_make(
-        self, cuts: Sequence[Planned], cursor: Cursor | None, is_filler: bool = False
-    ) -> Batch | Cut | None:
-        with globals_restored() if self.pipeline.may_draw else contextlib.nullcontext():
-            return self._make(cuts, cursor, is_filler)
 
     def _make(self, cuts: Sequence[Planned], cursor: Cursor | None, is_filler: bool) -> Batch | Cut | None:
         drafts = []

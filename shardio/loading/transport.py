@@ -33,6 +33,8 @@ def _pack(item: Any) -> tuple[Any, ...]:
     """This runs in the queue's own thread, where an error would only be printed, and the item lost."""
     try:
         return _packed(item)
+    except OSError as error:
+        return _fail, (f"A worker cannot share memory, which takes descriptors and a short TMPDIR: {error}",)
     except Exception as error:
         return _fail, (f"A worker cannot send what it made, which must be picklable: {error!r}",)
 

@@ -164,7 +164,7 @@ class _Computer:
         with contextlib.ExitStack() as stack:
             readers = stack.enter_context(schedule.readers())
             stack.enter_context(fetching(readers[0], f"add-{cuts[0]}", stored))
-            maker, thread = self._batches._maker(readers), stack.enter_context(ThreadPoolExecutor(1))
+            maker, thread = self._batches.maker(readers), stack.enter_context(ThreadPoolExecutor(1))
             coming = thread.submit(maker.make, steps[0], None)
             for following in [*steps[1:], None]:
                 batch: Any = coming.result()

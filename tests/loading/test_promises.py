@@ -321,3 +321,10 @@ def test_on_one_rank_a_skipped_cut_is_simply_left_out(shards, tmp_path, workers)
     loader = DataLoader(ShardDataset(copy, on_error="skip", shuffle=False), num_workers=workers)
     assert [cut.id for cut in loader] == [cut.id for cut in ShardDataset(shards, shuffle=False)][:144]
     assert loader.cursor == Cursor(1)
+
+
+@pytest.mark.filterwarnings("ignore:Skipping a cut")
+def test_skipping_does_not_hide_that_nothing_can_be_read(shards, tmp_path):
+    copy = shutil.copytree(shards, tmp_path / "copy", ignore=shutil.ignore_patterns("*.tar"))
+    with pytest.raises(shardio.DatasetError, match="No cut could be read"):
+        list(ShardDataset(copy, on_error="skip"))
