@@ -71,7 +71,7 @@ class Batches(torch.utils.data.Dataset):
     def __init__(self, work: str, noise: str | None = None) -> None:
         self.field = "features" if work == "stored" else "recording"
         self.load = {"audio": AudioSamples(), "stored": PrecomputedFeatures()}.get(work)
-        self.load = self.load or OnTheFlyFeatures(Fbank(), use_batch_extract=False)
+        self.load = self.load or OnTheFlyFeatures(Fbank(), use_batch_extract=work == "default fbank")
         self.cut_transforms, self.feature_transforms = [], []
         if work == "augmented":
             mix = CutMix(CutSet.from_file(noise).to_eager(), p=0.5, snr=(10, 20), pad_to_longest=False)

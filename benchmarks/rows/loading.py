@@ -12,6 +12,7 @@ from benchmarks.settings import Settings
 
 CORPORA = ("read", "short")
 LHOTSE_MODES = {"Lhotse, streaming": "streaming", "Lhotse, indexed": "indexed"}
+UNTUNED = "Untuned Lhotse"
 DECODER, ZSTD_DECODER, DECODER_AND_FFT = (
     "the decoder alone",
     "the zstd decoder alone",
@@ -33,8 +34,12 @@ def zstd(settings: Settings) -> Result:
 
 
 def on_the_fly(settings: Settings) -> Result:
-    goals = {"Lhotse": Goal(5, 7), "webdataset": TWICE}
-    return _row(settings, "FLAC to fbank batches", _fbank_race, goals, limit=DECODER_AND_FFT)
+    goals = {"Lhotse": Goal(5, 7), UNTUNED: Goal(5, 7), "webdataset": TWICE}
+    result = _row(settings, "FLAC to fbank batches", _fbank_race, goals, limit=DECODER_AND_FFT)
+    result.note = (
+        f"{UNTUNED} has the default `OnTheFlyFeatures(Fbank())`; Lhotse has `use_batch_extract=False`."
+    )
+    return result
 
 
 def stored(settings: Settings) -> Result:
@@ -80,6 +85,7 @@ def _fbank_race(settings: Settings, name: str) -> Standings:
     contenders = {
         "shardio": lambda: call("with_shardio.epoch", dataset(settings, name), "fbank"),
         "Lhotse, streaming": _lhotse(settings, name, "fbank")["Lhotse, streaming"],
+        UNTUNED: _lhotse(settings, name, "default fbank")["Lhotse, streaming"],
         "webdataset": lambda: call("with_webdataset.epoch", repacked(settings, name, "webdataset"), "fbank"),
         DECODER_AND_FFT: lambda: call("limits.decoder", dataset(settings, name), "audio", with_fft=True),
     }
