@@ -13,8 +13,11 @@ import numpy as np
 from benchmarks.measure import Figures, Stopwatch
 from benchmarks.settings import FRAME_SHIFT, RATE, WORKERS
 from shardio.codecs import arrays, audio
+from shardio.codecs.memory import keep_freed_memory
 from shardio.codecs.reader import AudioReader
 from shardio.store.store import Store
+
+PIECE = 30 * RATE
 
 
 def decoder(dataset: str, field: str, with_fft: bool = False) -> Figures:
@@ -45,9 +48,12 @@ def codecs(corpus: str) -> Figures:
 
     def recode(path: Path) -> None:
         with AudioReader(path, RATE) as reader:
-            recording = reader.read()
-        if path.suffix != ".flac":
-            audio.encode(recording, "flac")
+            for start in itertools.count(0, PIECE):
+                piece = reader.span(start, start + PIECE)
+                if piece.frames and path.suffix != ".flac":
+                    audio.encode(piece, "flac")
+                if piece.frames < PIECE:
+                    break
 
     return _on_all_workers(recode, [(path,) for path in Path(corpus, "audio").iterdir()])
 
@@ -67,6 +73,7 @@ def _on_all_workers(work: Callable[..., None], items: Sequence[tuple[Any, ...]])
         for item in items[worker::WORKERS]:
             work(*item)
 
+    keep_freed_memory()
     fork = multiprocessing.get_context("fork")
     workers = [fork.Process(target=share, args=[worker]) for worker in range(WORKERS)]
     watch = Stopwatch()
