@@ -113,7 +113,7 @@ class Pool:
     def array(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """An uninitialised array."""
         size = math.prod(shape) * dtype.itemsize
-        if size < SMALL or sum(not (slab.is_free or slab.is_sent) for slab in self._slabs) >= MAX_LENT:
+        if size < SMALL or len(_leases) >= MAX_LENT:
             return np.empty(shape, dtype)
         return self.take(size)[1].view(dtype).reshape(shape)
 
@@ -142,4 +142,10 @@ def process_pool() -> Pool:
     return Pool()
 
 
-os.register_at_fork(before=_retire_leased, after_in_child=process_pool.cache_clear)
+def _forget_parent() -> None:
+    process_pool.cache_clear()
+    _leases.clear()
+    _received.clear()
+
+
+os.register_at_fork(before=_retire_leased, after_in_child=_forget_parent)

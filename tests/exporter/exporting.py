@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import signal
 import subprocess
 import sys
 import tarfile
@@ -126,6 +127,8 @@ class Corpus:
             "stderr": subprocess.PIPE,
             "text": True,
             "start_new_session": True,
+            # A shell's background job ignores Ctrl-C, and its children would inherit that.
+            "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         }
         with subprocess.Popen(self.command(dest, *options), **pipes) as process:
             try:

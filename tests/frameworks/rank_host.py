@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import pkgutil
 import socket
+import time
 import traceback
 from multiprocessing.connection import wait
 
@@ -20,6 +21,9 @@ LOOPBACK = {
 
 def prepare_host():
     os.environ.update(LOOPBACK)
+    # Python 3.11 deadlocks a child that is forked while a thread of gloo attaches to the interpreter,
+    # as they do just after a collective. The pause lets them finish.
+    os.register_at_fork(before=lambda: time.sleep(0.05))
 
 
 def run_ranks(world_size, job, arguments, options):

@@ -67,7 +67,13 @@ def test_an_item_that_cannot_be_sent_is_an_error(shards):
         list(DataLoader(dataset, num_workers=1, collate_fn=lambda batch: lambda: batch))
 
 
+def test_batches_kept_from_many_passes_hold_few_descriptors(shards):
+    kept = [next(iter(ShardDataset(shards, max_duration=5, seed=seed))) for seed in range(40)]
+    assert slabs_mapped(psutil.Process()) <= 2 * MAX_LENT < len(kept)
+
+
 def test_memory_is_reused(shards):
+    gc.collect()
     addresses = [batch.audio.data_ptr() for batch in ShardDataset(shards, max_duration=5, fields=["audio"])]
     assert len(set(addresses)) <= 5 < len(addresses) / 5
 

@@ -109,12 +109,13 @@ def test_shared_memory_is_about_what_workers_take(shards):
 
     plan = run_json("plan", shards, "--max-duration", 8, "--fields", "audio", "--workers", 2)
     dataset = shardio.ShardDataset(shards, max_duration=8, fields=["audio"])
+    inherited = {path.stat().st_ino for path in list(Path("/proc/self/fd").iterdir()) if path.exists()}
     before, sizes = set(psutil.Process().children()), {}
     for _ in shardio.DataLoader(dataset, num_workers=2):
         for worker in set(psutil.Process().children()) - before:
             for link in Path(f"/proc/{worker.pid}/fd").iterdir():
                 with contextlib.suppress(OSError):
-                    if "memfd:shardio" in os.readlink(link):
+                    if "memfd:shardio" in os.readlink(link) and link.stat().st_ino not in inherited:
                         sizes[link.stat().st_ino] = link.stat().st_blocks * 512
     assert 0.25 < sum(sizes.values()) / plan["needs"]["shared_memory"] < 1.5
 
