@@ -35,7 +35,8 @@ def publish(job: Job, parts: list[Checkpoint], old: Manifest | None, workers: Wo
     fields = {name: form.field for name, form in sorted(forms.items())} | (base.fields if base else {})
     manifest = Manifest(fields=fields, columns={}, shards=[*(base.shards if base else []), *shards])
     columns = build_columns(folder, manifest, workers)
-    earlier = exports_of(old)[-1].rejected_size if exports_of(old) else 0
+    sizes = [item["rejected_size"] for item in (old.exports if old else []) if "rejected_size" in item]
+    earlier = sizes[-1] if sizes else 0
     finished = Finished(
         **msgspec.structs.asdict(job.claim),
         tally=tally,

@@ -81,6 +81,8 @@ class _Adoption:
             manifest, _ = self._index(workers, repeats)
         _refuse_gaps(folder.store(manifest))
         rejected = self._rejects.save(folder, REJECTED)
+        if rejected:  # so that a later append adds to the list
+            manifest.exports[0]["rejected_size"] = folder.sizes()[REJECTED]
         if own:
             manifest = restored(folder, Survey(folder, own, manifest.shards), workers, manifest)
             manifest = replace(manifest, columns=build_columns(folder, manifest, workers))

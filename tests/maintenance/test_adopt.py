@@ -220,3 +220,14 @@ def test_features_for_only_some_cuts_are_refused(tmp_path):
     tars = write_webdataset(tmp_path / "tars", change=with_features)
     assert "Only some cuts have features: 'cut-5'" in refusal("index", tars, tmp_path / "index")
     assert not (tmp_path / "index" / "shardio.json").exists()
+
+
+def test_an_append_keeps_the_list_of_cuts_that_indexing_rejected(tmp_path):
+    def damaged(sample):
+        return {**sample, "flac": b"no audio"} if sample["__key__"] == "cut-5" else sample
+
+    index = tmp_path / "index"
+    run("index", write_webdataset(tmp_path / "tars", change=damaged), index, "--on-error", "skip")
+    more = [shardio.Cut("new", audio=clip(20)), shardio.Cut("bad", audio=b"no audio")]
+    shardio.export(more, index, append=True, on_error="skip", progress=False)
+    assert [json.loads(line)["id"] for line in (index / "rejected.jsonl").open()] == ["cut-5", "bad"]
