@@ -25,7 +25,7 @@ from shardio.loading.pipeline import Pipeline
 from shardio.loading.position import Start
 from shardio.loading.ranks import Ranks
 from shardio.loading.schedule import Schedule, Turns
-from shardio.loading.selection import Selection, Source
+from shardio.loading.selection import Selection, Source, check_sample_rate
 from shardio.loading.tracker import Tracker
 from shardio.loading.transport import send_in_slabs
 from shardio.loading.where import Where
@@ -34,7 +34,6 @@ from shardio.plan.budget import Budget, is_whole
 from shardio.plan.cursor import Cursor
 from shardio.plan.lengths import unchanged
 from shardio.store.files import Access, Location, Reader
-from shardio.store.record import MAX_RATE
 
 send_in_slabs(Batch)
 send_in_slabs(Cut)
@@ -93,8 +92,7 @@ class ShardDataset(IterableDataset[Any]):
             raise UsageError(f"on_error is 'raise' or 'skip', not {on_error!r}.")
         if not is_whole(seed, -(1 << 63), (1 << 64) - 1):
             raise UsageError(f"seed is a whole number of 64 bits at most, not {seed!r}.")
-        if sample_rate is not None and not is_whole(sample_rate, 1, MAX_RATE):
-            raise UsageError(f"sample_rate is a whole number of Hz, not {sample_rate!r}.")
+        check_sample_rate(sample_rate)
         if repeat and even is not None and not even:
             raise UsageError("repeat=True needs even steps, or the ranks' cursors would drift apart.")
         budget = Budget(max_duration, max_cuts, quadratic_duration)
@@ -188,7 +186,7 @@ class ShardDataset(IterableDataset[Any]):
         """
         epoch = (self.tracker.delivered or self.tracker.position.start()).epoch
         steps = largest_steps(self.schedule, epoch, self.ranks)
-        with self.schedule.readers() as readers:
+        with self.schedule.selection.readers() as readers:
             maker = self.maker(readers)
             return [maker.make(cuts, None) for cuts in steps]
 
@@ -221,7 +219,7 @@ class ShardDataset(IterableDataset[Any]):
         def finish() -> None:
             tracker.position.mark(start, turns.worker, turns.workers, (cursor or start).epoch + 1)
 
-        with self.schedule.readers() as readers, explained_in_fork():
+        with self.schedule.selection.readers() as readers, explained_in_fork():
             maker = self.maker(readers)
             for step in self.schedule.walk(cursor, ranks, turns, readers) if cursor else []:
                 item = [maker.make(step.cuts, step.after, fills)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -121,9 +120,6 @@ class Schedule:
         """This rank's steps from the cursor to its epoch's end."""
         stretch, step = self.planner.resume(cursor, self.layout(ranks))
         return self._stop(stretch, ranks) - step
-
-    def readers(self) -> contextlib.AbstractContextManager[list[Reader]]:
-        return self.selection.readers()
 
     def walk(self, start: Cursor, ranks: Ranks, turns: Turns, readers: Sequence[Reader]) -> Iterator[Step]:
         """This worker's steps, from the cursor to the end of its epoch, or for ever with `repeat`."""

@@ -15,12 +15,14 @@ import numpy as np
 
 from shardio.errors import DatasetError, UsageError
 from shardio.loading.where import Where, mask_of
+from shardio.plan.budget import is_whole
 from shardio.plan.corpus import Corpus
 from shardio.plan.runs import running_total
 from shardio.store.checksum import running_checksum
 from shardio.store.columns import CUSTOM, IDS
 from shardio.store.files import Access, Location, Reader
 from shardio.store.manifest import Field
+from shardio.store.record import MAX_RATE
 from shardio.store.store import Store, StoredCut
 
 Source = Location | Sequence[Location] | Mapping[Any, float]
@@ -170,6 +172,11 @@ class Selection:
     def _name(location: Location, store: Store) -> str:
         """A path as the user wrote it, so that it matches their keys; a URL without its credentials."""
         return store.name if "://" in str(location) else str(location)
+
+
+def check_sample_rate(sample_rate: int | None) -> None:
+    if sample_rate is not None and not is_whole(sample_rate, 1, MAX_RATE):
+        raise UsageError(f"sample_rate is a whole number of Hz, not {sample_rate!r}.")
 
 
 def _pack(mask: np.ndarray) -> np.ndarray | None:

@@ -24,7 +24,7 @@ def stream_parts(schedule: Schedule, start: Cursor | None, ranks: Ranks) -> Gene
     (store,), (source,) = schedule.selection.stores, schedule.selection.names
     fields = {name: store.manifest.fields[name] for name in schedule.fields}
     number = 0
-    with schedule.readers() as readers:
+    with schedule.selection.readers() as readers:
         for step in schedule.walk(start, ranks, Turns(), readers) if start else []:
             if number == 0:  # only now, since Python's tarfile refuses a label that no member follows
                 yield tar.label(Opening(source=source, batched=schedule.budget.batched, fields=fields))

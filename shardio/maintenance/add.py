@@ -162,7 +162,7 @@ class _Computer:
         stored = [cut.stored for cut in planned if isinstance(cut.stored, StoredCut)]
         steps = [[planned[place] for place in step] for step in self._steps(cuts)][:batches]
         with contextlib.ExitStack() as stack:
-            readers = stack.enter_context(schedule.readers())
+            readers = stack.enter_context(schedule.selection.readers())
             stack.enter_context(fetching(readers[0], f"add-{cuts[0]}", stored))
             maker, thread = self._batches.maker(readers), stack.enter_context(ThreadPoolExecutor(1))
             coming = thread.submit(maker.make, steps[0], None)

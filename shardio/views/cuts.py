@@ -13,11 +13,9 @@ import numpy as np
 from shardio.cut import Cut
 from shardio.errors import UsageError
 from shardio.loading.schedule import Planned
-from shardio.loading.selection import Selection, Source
+from shardio.loading.selection import Selection, Source, check_sample_rate
 from shardio.loading.where import Where, mask_of
-from shardio.plan.budget import is_whole
 from shardio.store.files import Access, Location, Reader
-from shardio.store.record import MAX_RATE
 from shardio.store.store import Store, StoredCut
 from shardio.words import counted
 
@@ -46,8 +44,7 @@ def open(
     >>> cuts["utt7"].audio, cuts[-1].features, "utt8" in cuts, len(cuts)
     >>> texts = {cut.id: cut.text for cut in cuts.metadata}
     """
-    if sample_rate is not None and not is_whole(sample_rate, 1, MAX_RATE):
-        raise UsageError(f"sample_rate is a whole number of Hz, not {sample_rate!r}.")
+    check_sample_rate(sample_rate)
     selection = Selection(source, None, Access(root, storage_options, cache_dir, cache_size))
     return Cuts(selection, fields, where, sample_rate and int(sample_rate))
 

@@ -35,7 +35,7 @@ def windows(temporary):
 def walk(dataset, worker, workers):
     """One worker's reads, at the pace of the test."""
     schedule = dataset.schedule
-    with schedule.readers() as readers:
+    with schedule.selection.readers() as readers:
         for step in schedule.walk(Cursor(), Ranks(0, 1), Turns(worker, workers, worker), readers):
             members = [member for cut in step.cuts for member in cut.stored.members.values()]
             yield [schedule.selection.stores[0].read(readers[0], member) for member in members]
