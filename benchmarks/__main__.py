@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from benchmarks import chart
-from benchmarks.measure import ROOT, BenchmarkError
+from benchmarks.measure import ROOT, BenchmarkError, command
 from benchmarks.report import Report
 from benchmarks.rows import OPT_IN, ROWS, USUAL
 from benchmarks.settings import Settings
@@ -61,6 +61,7 @@ def main(rows: list[str], **options: Any) -> None:
     """
     settings = Settings(**options)
     report = Report.here(settings.corpora)
+    command("lhotse", "--help")  # so that no timed run has to compile torch
     for name in rows:
         start = time.perf_counter()
         click.echo(name, err=True)

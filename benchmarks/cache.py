@@ -1,12 +1,14 @@
 """Folders that are built once and kept. Several runs may share them."""
 
+import contextlib
 import fcntl
 import functools
 import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.measure import ROOT
@@ -50,6 +52,22 @@ def _remove_if_unused(folder: Path) -> None:
         pass
     finally:
         os.close(descriptor)
+
+
+@contextlib.contextmanager
+def scratch(parent: Path) -> Iterator[Path]:
+    """An empty folder. Nothing that was written to it weighs on the next run."""
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        yield Path(folder)
+    os.sync()
+
+
+def cold(folder: Path) -> Path:
+    """The folder, with its files out of the page cache."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return folder
 
 
 def warm(folder: Path) -> Path:

@@ -13,7 +13,7 @@ def draw(report: Report, path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    lines = [line for line in report.lines if line.unit == "RT" and line.peer and is_peer(line.peer.name)]
+    lines = [line for line in report.lines if line.unit == "RT" and line.goal and is_peer(line.peer.name)]
     if not lines:
         return
     figure = Figure((9, 1.3 + 0.27 * len(lines)), layout="constrained")

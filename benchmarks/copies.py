@@ -10,6 +10,7 @@ from benchmarks.settings import PEER_SHARDS, WORKERS, Settings
 
 EXPORTS = {
     "flac": ["--features", "fbank"],
+    "plain": [],
     "zstd": ["--audio", "zstd"],
     "template": ["--cuts-per-shard", "10000"],
 }
@@ -24,16 +25,17 @@ def dataset(settings: Settings, name: str, kind: str = "flac") -> Path:
     return warm(cached(for_this_source(settings.folder) / f"{name}-{kind}", export))
 
 
-def shar(settings: Settings, name: str) -> Path:
-    """Lhotse Shar with FLAC and lilcom features. It is indexed, and can be streamed as well."""
+def shar(settings: Settings, name: str, features: bool = True) -> Path:
+    """Lhotse Shar in the codec of our export, with lilcom features. It can be indexed or streamed."""
 
     def export(folder: Path) -> None:
         source = corpus(settings, name)
-        call("with_lhotse.write", source.manifest, folder, cuts_per_peer_shard(source))
-        command("lhotse", "shar", "compute-features", folder, "--compression", "lilcom", "-j", WORKERS)
+        call("with_lhotse.write", source.manifest, folder, cuts_per_peer_shard(source), source.codec)
+        if features:
+            command("lhotse", "shar", "compute-features", folder, "--compression", "lilcom", "-j", WORKERS)
         command("lhotse", "index", "shar", folder)
 
-    return warm(cached(settings.folder / f"{name}-shar", export))
+    return warm(cached(settings.folder / f"{name}-shar{'' if features else '-plain'}", export))
 
 
 def repacked(settings: Settings, name: str, library: str) -> Path:

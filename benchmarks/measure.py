@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import psutil
 
@@ -19,6 +19,8 @@ Figures = dict[str, float]
 
 ROOT = Path(__file__).parent.parent
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+ENVIRONMENT = {**os.environ, **ONE_THREAD, "PYTHONDONTWRITEBYTECODE": ""}
+"""Installed without its bytecode, torch takes twice as long to import, which would count against a peer."""
 WATCHER_SHARE = 0.02
 """Reading a process's PSS takes time from the work, so the watcher keeps to this share of one core."""
 
@@ -29,14 +31,16 @@ class BenchmarkError(Exception):
 
 def command(program: str, *arguments: object) -> Figures:
     """Run a command of this Python installation, and measure all of it, start-up included."""
-    return _run(Path(sys.executable).with_name(program), *arguments)[0]
+    return _run(subprocess.DEVNULL, Path(sys.executable).with_name(program), *arguments)
 
 
 def call(function: str, *arguments: Any, **options: Any) -> Figures:
     """Call `MODULE.FUNCTION` of `contenders/`. The figures that it returns replace those of its process."""
     request = json.dumps([function, arguments, options], default=str)
-    figures, output = _run(sys.executable, "-m", "benchmarks.contenders", request)
-    return {**figures, **json.loads(output.splitlines()[-1])}
+    with tempfile.TemporaryFile("w+") as output:
+        figures = _run(output, sys.executable, "-m", "benchmarks.contenders", request)
+        output.seek(0)
+        return {**figures, **json.loads(output.readlines()[-1])}
 
 
 class Stopwatch:
@@ -64,21 +68,21 @@ def _bytes_read() -> int:
     return psutil.Process().io_counters().read_chars
 
 
-def _run(*words: object) -> tuple[Figures, str]:
+def _run(output: IO[str] | int, *words: object) -> Figures:
     argv = list(map(str, words))
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+    with tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
-        process = subprocess.Popen(argv, stdout=output, stderr=errors, cwd=ROOT, env=os.environ | ONE_THREAD)
+        process = subprocess.Popen(argv, stdout=output, stderr=errors, cwd=ROOT, env=ENVIRONMENT)
         with _peak_memory(process.pid) as peaks:
             _, status, usage = os.wait4(process.pid, 0)
             wall = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0), errors.seek(0)
+        errors.seek(0)
         if process.returncode:
             raise BenchmarkError(
                 f"{' '.join(argv)} ended with {process.returncode}:\n{errors.read()[-3000:]}"
             )
-        return {"wall": wall, "cpu": usage.ru_utime + usage.ru_stime, **peaks}, output.read()
+        return {"wall": wall, "cpu": usage.ru_utime + usage.ru_stime, **peaks}
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """What a row finds: lines of the table, each held against its goal."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec import Struct, field
 
@@ -75,7 +75,7 @@ def speeds(
     work: str,
     seconds: float,
     standings: Standings,
-    goals: dict[str, Goal],
+    goals: Mapping[str, Goal | None],
     ours: str = "shardio",
     limit: str = "",
 ) -> Iterator[Line]:

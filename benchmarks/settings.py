@@ -5,6 +5,7 @@ from pathlib import Path
 
 RATE = 16000
 FRAME_SHIFT = 0.01
+BINS = 80
 WORKERS = 2
 MAX_DURATION = 600
 PEER_SHARDS = 8

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from benchmarks.measure import BenchmarkError, Figures, Stopwatch
-from benchmarks.settings import FRAME_SHIFT, RATE
+from benchmarks.settings import BINS, FRAME_SHIFT, RATE
 
 Extractor = Callable[[Tensor], Tensor]
-BINS = 80
 FFT_SIZE = 512
 FFT_BLOCK = 256
 

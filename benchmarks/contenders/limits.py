@@ -35,22 +35,22 @@ def decoder(dataset: str, field: str, with_fft: bool = False) -> Figures:
         if field == "features":
             arrays.decode(data, buffer[: shape[0] * shape[1]].reshape(shape))
         else:
-            audio.decode_into(data, buffer[: shape[0]], RATE)
+            audio.decode_into(data, buffer[: shape[0] * shape[1]].reshape(shape[1], -1), shape[2])
         if with_fft:
             transform(round(shape[0] / RATE / FRAME_SHIFT))
 
-    seconds = sum(shape[0] for _, shape in items) * (FRAME_SHIFT if field == "features" else 1 / RATE)
+    seconds = sum(shape[0] * (FRAME_SHIFT if field == "features" else 1 / shape[2]) for _, shape in items)
     return {**_on_all_workers(decode, items), "cuts": len(items), "seconds": seconds}
 
 
-def codecs(corpus: str) -> Figures:
-    """Decode every recording once, and encode as FLAC what is not FLAC yet."""
+def codecs(corpus: str, encode: bool) -> Figures:
+    """Decode every recording once and, with `encode`, make FLAC of it."""
 
     def recode(path: Path) -> None:
-        with AudioReader(path, RATE) as reader:
+        with AudioReader(path) as reader:
             for start in itertools.count(0, PIECE):
                 piece = reader.span(start, start + PIECE)
-                if piece.frames and path.suffix != ".flac":
+                if piece.frames and encode:
                     audio.encode(piece, "flac")
                 if piece.frames < PIECE:
                     break

@@ -30,38 +30,63 @@ from lhotse.dataset.sampling.dynamic_bucketing import estimate_duration_buckets
 from lhotse.shar.readers.indexed import LazyIndexedSharIterator
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from benchmarks.contenders.consumer import Delivery, consume
+from benchmarks.contenders.consumer import Delivery, consume, consume_cuts
 from benchmarks.measure import Figures, Stopwatch
-from benchmarks.settings import MAX_DURATION, WORKERS
+from benchmarks.settings import MAX_DURATION, RATE, WORKERS
 
 BUCKETS = 30
 
 
-def write(manifest: str, folder: str, cuts_per_shard: int) -> None:
+def write(manifest: str, folder: str, cuts_per_shard: int, codec: str) -> None:
     cuts = CutSet.from_file(manifest).to_eager().shuffle(random.Random(0))
-    cuts.to_shar(folder, {"recording": "flac"}, cuts_per_shard, compress_jsonl=False, create_index=False)
+    cuts.to_shar(folder, {"recording": codec}, cuts_per_shard, compress_jsonl=False, create_index=False)
 
 
-def epoch(folder: str, mode: str, work: str, noise: str | None = None, limit: int | None = None) -> Figures:
-    """`mode` is `streaming`, `indexed`, or `lazy`: indexed, with each cut's bytes read only for its batch."""
-    bins = _bins(folder)
+def epoch(
+    source: str | dict[str, int],
+    mode: str,
+    work: str,
+    noise: str | None = None,
+    limit: int | None = None,
+    rate: int = RATE,
+    workers: int = WORKERS,
+    longer_than: float | None = None,
+) -> Figures:
+    """`mode` is `streaming`, `indexed`, or `lazy`: indexed, with each cut's bytes read only for its batch.
+
+    A mixture has weights by cuts, and each of its sources comes once.
+    """
+    weights, batches = source if isinstance(source, dict) else {source: 1}, Batches(work, noise)
+    bins = _bins(list(weights), longer_than or 0)
     watch = Stopwatch()
-    return consume(_loader(folder, mode, bins, Batches(work, noise)), watch, limit)
+    parts = [_cuts(folder, mode, batches.field) for folder in weights]
+    cuts = CutSet.mux(*parts, weights=list(weights.values())) if parts[1:] else parts[0]
+    if longer_than:
+        cuts = cuts.filter(lambda cut: cut.duration > longer_than)
+    return consume(_loader(cuts, bins, batches, workers), watch, limit, rate)
+
+
+def single_cuts(folder: str, workers: int) -> Figures:
+    watch = Stopwatch()
+    cuts = SingleCuts(_cuts(folder, "streaming"))
+    start = make_worker_init_fn(rank=0, world_size=1)
+    loader = torch.utils.data.DataLoader(cuts, batch_size=None, num_workers=workers, worker_init_fn=start)
+    return consume_cuts(loader, watch)
 
 
 def checkpoint(folder: str, mode: str, steps: int, state: str) -> None:
-    loader = _loader(folder, mode, _bins(folder), Batches("audio"), StatefulDataLoader)
+    loader = _loader(_cuts(folder, mode), _bins([folder]), Batches("audio"), kind=StatefulDataLoader)
     consume(loader, Stopwatch(), steps)
     Path(state).write_bytes(pickle.dumps(loader.state_dict()))
 
 
 def resume(folder: str, mode: str, state: str) -> Figures:
     def resumed() -> Iterator[Delivery]:
-        loader = _loader(folder, mode, bins, Batches("audio"), StatefulDataLoader)
+        loader = _loader(_cuts(folder, mode), bins, Batches("audio"), kind=StatefulDataLoader)
         loader.load_state_dict(pickle.loads(Path(state).read_bytes()))
         yield from loader
 
-    bins = _bins(folder)
+    bins = _bins([folder])
     return consume(resumed(), Stopwatch(), limit=1)
 
 
@@ -89,26 +114,45 @@ class Batches(torch.utils.data.Dataset):
         return values, lengths, [cut.supervisions[0].text for cut in cuts]
 
 
-def _loader(
-    folder: str, mode: str, bins: list[float], batches: Batches, kind: Any = torch.utils.data.DataLoader
-) -> Any:
-    fields = {"cuts": _files(folder, "cuts.*.jsonl"), batches.field: _files(folder, f"{batches.field}.*.tar")}
+class SingleCuts(torch.utils.data.IterableDataset):
+    def __init__(self, cuts: CutSet) -> None:
+        self.cuts = cuts
+
+    def __iter__(self) -> Iterator[tuple[torch.Tensor, str]]:
+        return ((torch.from_numpy(cut.load_audio()), cut.supervisions[0].text) for cut in self.cuts)
+
+
+def _cuts(folder: str, mode: str, field: str = "recording") -> CutSet:
+    fields = {"cuts": _files(folder, "cuts.*.jsonl"), field: _files(folder, f"{field}.*.tar")}
     if mode == "lazy":
-        cuts = CutSet(LazyIndexedSharIterator(fields, shuffle=True, lazy=True))
-    else:
-        indexed = mode == "indexed"
-        cuts = CutSet.from_shar(fields, split_for_dataloading=True, shuffle_shards=True, indexed=indexed)
+        return CutSet(LazyIndexedSharIterator(fields, shuffle=True, lazy=True))
+    indexed = mode == "indexed"
+    return CutSet.from_shar(fields, split_for_dataloading=True, shuffle_shards=True, indexed=indexed)
+
+
+def _loader(
+    cuts: CutSet,
+    bins: list[float],
+    batches: Batches,
+    workers: int = WORKERS,
+    kind: Any = torch.utils.data.DataLoader,
+) -> Any:
     sampler = DynamicBucketingSampler(
         cuts, max_duration=MAX_DURATION, duration_bins=bins, shuffle=True, rank=0, world_size=1
     )
     start = make_worker_init_fn(rank=0, world_size=1)
     dataset = IterableDatasetWrapper(batches, sampler)
-    return kind(dataset, batch_size=None, num_workers=WORKERS, worker_init_fn=start)
+    return kind(dataset, batch_size=None, num_workers=workers, worker_init_fn=start)
 
 
-def _bins(folder: str) -> list[float]:
-    cuts = CutSet.from_files(_files(folder, "cuts.*.jsonl"), shuffle_iters=False).subset(first=10_000)
+def _bins(folders: list[str], longer_than: float = 0) -> list[float]:
+    cuts = [cut for folder in folders for cut in _manifests(folder).subset(first=10_000)]
+    cuts = [cut for cut in cuts if cut.duration > longer_than]
     return estimate_duration_buckets(cuts, min(BUCKETS, len(cuts)))
+
+
+def _manifests(folder: str) -> CutSet:
+    return CutSet.from_files(_files(folder, "cuts.*.jsonl"), shuffle_iters=False)
 
 
 def _files(folder: str, pattern: str) -> list[str]:

@@ -1,6 +1,6 @@
 """The rows of the table, by name. Each takes the settings and gives a Result."""
 
-from benchmarks.rows import batching, commands, export, features, loading, remote, scale
+from benchmarks.rows import batching, commands, export, features, formats, loading, remote, scale, ways
 
 USUAL = {
     "flac": loading.flac,
@@ -20,7 +20,16 @@ USUAL = {
     "batch-mates": batching.batch_mates,
     "commands": commands.start_up,
 }
-OPT_IN = {"billion": scale.billion, "export-memory": export.memory}
+OPT_IN = {
+    "formats": formats.loading,
+    "export-formats": formats.exporting,
+    "workers": ways.workers,
+    "single-cuts": ways.single_cuts,
+    "ways": ways.others,
+    "growth": commands.growth,
+    "billion": scale.billion,
+    "export-memory": export.memory,
+}
 """These take minutes and gigabytes each."""
 
 ROWS = USUAL | OPT_IN

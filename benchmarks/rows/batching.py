@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.copies import dataset
-from benchmarks.corpora import corpus, draw_durations
+from benchmarks.corpora import corpus
 from benchmarks.enlarge import enlarged
 from benchmarks.measure import call
 from benchmarks.results import Goal, Line, Result, figure
@@ -35,7 +35,8 @@ def batch_mates(settings: Settings) -> Result:
     )
     for name in MOST_PADDING:
         rng, small = np.random.default_rng(settings.seed), dataset(settings, name)
-        samples = draw_durations(name, TIMES * corpus(settings, name).cuts, rng) * settings.lengths * RATE
+        source = corpus(settings, name)
+        samples = source.kind.draw_durations(rng, TIMES * source.cuts) * settings.lengths * RATE
         for times, folder, most in ((1, small, 70), (TIMES, enlarged(small, TIMES, samples=samples), 15)):
             work = f"batch-mates that meet again, {name}, {times * settings.hours:g} h"
             share = call("plans.batch_mates", folder)["share"]

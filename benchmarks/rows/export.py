@@ -1,19 +1,15 @@
 """Exporting a Lhotse cut manifest: the whole command, with its start-up."""
 
-import contextlib
 import gzip
 import json
-import os
-import tempfile
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.cache import cached, warm
+from benchmarks.cache import cached, scratch, warm
 from benchmarks.copies import cuts_per_peer_shard, dataset
 from benchmarks.corpora import Corpus, corpus
 from benchmarks.measure import BenchmarkError, Figures, call, command
-from benchmarks.race import check_delivery, race
+from benchmarks.race import Contenders, check_delivery, race
 from benchmarks.results import Goal, Line, Result, speeds
 from benchmarks.settings import WORKERS, Settings
 from shardio.store.store import Store
@@ -31,12 +27,7 @@ def audio(settings: Settings) -> Result:
     )
     for name, goal in GOALS.items():
         work, source = f"export, {name}", corpus(settings, name)
-        contenders = {
-            "shardio": partial(_ours, settings, source),
-            "Lhotse": partial(_lhotse, settings, source, "flac"),
-            CODECS: lambda source=source: call("limits.codecs", warm(source.folder)),
-            DISK: partial(_disk, settings, name),
-        }
+        contenders = {**exporters(settings, source), DISK: partial(_disk, settings, name)}
         if name == "short":
             contenders["shardio, WAV"] = partial(_ours, settings, source, "--audio", "wav")
             contenders["Lhotse WAV"] = partial(_lhotse, settings, source, "original")
@@ -48,6 +39,15 @@ def audio(settings: Settings) -> Result:
                 f"{work}, as WAV", source.seconds, standings, {"Lhotse WAV": goal}, "shardio, WAV"
             )
     return result
+
+
+def exporters(settings: Settings, source: Corpus) -> Contenders:
+    """Both with the codec that we store by default."""
+    return {
+        "shardio": partial(_ours, settings, source),
+        "Lhotse": partial(_lhotse, settings, source, source.codec),
+        CODECS: lambda: call("limits.codecs", warm(source.folder), source.codec != source.kind.suffix),
+    }
 
 
 def with_fbank(settings: Settings) -> Result:
@@ -71,7 +71,7 @@ def memory(settings: Settings) -> Result:
         folder = cached(
             settings.folder / f"tiny-{cuts}", partial(_write_tiny_cuts, corpus(settings, "short"), cuts)
         )
-        with _scratch(settings) as dest:
+        with scratch(settings.folder) as dest:
             figures = command("shardio", "export", folder / "cuts.jsonl.gz", dest, "-j", WORKERS)
             if len(Store(dest)) != cuts:
                 raise BenchmarkError(f"shardio exported {len(Store(dest))} cuts of {cuts}.")
@@ -82,7 +82,7 @@ def memory(settings: Settings) -> Result:
 
 def _ours(settings: Settings, source: Corpus, *options: str) -> Figures:
     warm(source.folder)
-    with _scratch(settings) as dest:
+    with scratch(settings.folder) as dest:
         figures = command("shardio", "export", source.manifest, dest, "-j", WORKERS, *options)
         store = Store(dest)
         durations = store.column("samples") / store.column("sample_rate")
@@ -92,7 +92,7 @@ def _ours(settings: Settings, source: Corpus, *options: str) -> Figures:
 
 def _lhotse(settings: Settings, source: Corpus, codec: str, features: bool = False) -> Figures:
     warm(source.folder)
-    with _scratch(settings) as dest:
+    with scratch(settings.folder) as dest:
         options = ["--audio", codec, "--shard-size", cuts_per_peer_shard(source), "-j", WORKERS]
         steps = [command("lhotse", "shar", "export", source.manifest, dest, *options)]
         if features:
@@ -103,16 +103,8 @@ def _lhotse(settings: Settings, source: Corpus, codec: str, features: bool = Fal
 
 
 def _disk(settings: Settings, name: str) -> Figures:
-    with _scratch(settings) as dest:
+    with scratch(settings.folder) as dest:
         return call("limits.disk", dataset(settings, name), dest)
-
-
-@contextlib.contextmanager
-def _scratch(settings: Settings) -> Iterator[Path]:
-    """An empty folder. Nothing that was written to it weighs on the next run."""
-    with tempfile.TemporaryDirectory(dir=settings.folder) as folder:
-        yield Path(folder)
-    os.sync()
 
 
 def _cuts(manifest: Path) -> list[dict]:

@@ -101,11 +101,15 @@ def _stored_race(settings: Settings, name: str) -> Standings:
     return race(settings, contenders, corpus(settings, name))
 
 
-def _lhotse(settings: Settings, name: str, work: str) -> Contenders:
+def lhotse_modes(source: Callable[[], object], work: str, **options: object) -> Contenders:
     return {
-        title: lambda mode=mode: call("with_lhotse.epoch", shar(settings, name), mode, work)
+        title: lambda mode=mode: call("with_lhotse.epoch", source(), mode, work, **options)
         for title, mode in LHOTSE_MODES.items()
     }
+
+
+def _lhotse(settings: Settings, name: str, work: str) -> Contenders:
+    return lhotse_modes(functools.partial(shar, settings, name), work)
 
 
 def _row(
