@@ -18,7 +18,7 @@ from shardio.features import filters
 from shardio.features.config import FLOAT_EPSILON, FbankConfig
 
 # On a CPU, frames go through in blocks of about this many values, which stay in the cache.
-BLOCK_VALUES = 300_000
+BLOCK_VALUES = 215_000
 # Frames are computed in multiples of this: torch compiles and keeps a kernel for each width of the mel sum.
 FRAME_MULTIPLE = 8
 

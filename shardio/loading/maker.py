@@ -60,7 +60,7 @@ class Maker:
                 drafts.append(draft)
             except DatasetError as error:
                 self._failed(error)
-        if drafts and self.pipeline.may_draw:
+        if drafts and (self.pipeline.resizes or self.pipeline.may_draw):
             drafts.sort(key=lambda draft: -draft.cut.duration)
             self._check_budget(drafts)
         while drafts:

@@ -19,7 +19,7 @@ from shardio.features.fbank import Fbank
 from shardio.loading.batch import Batch
 from shardio.loading.decoding import FLOAT32, Draft, Pending
 from shardio.loading.selection import Selection
-from shardio.plan.keys import derive_each
+from shardio.plan.keys import derive, derive_each
 from shardio.store.manifest import Field
 
 
@@ -69,10 +69,12 @@ class Pipeline:
             if isinstance(transform, Transform) and type(transform).length is not Transform.length
         ]
         # Those that change lengths are counted apart, so that a cursor outlives a change to the others.
-        self._salts = np.arange(len(self.per_cut)) + (1 << 32)
-        self._salts[self._resizers] = range(len(self._resizers))
-        self.may_draw = bool(self.per_batch) or not all(isinstance(item, Fbank) for item in self.per_cut)
-        """Whether a transform might use the global random generators."""
+        self._salts = [
+            self._resizers.index(number) if number in self._resizers else number + (1 << 32)
+            for number in range(len(self.per_cut))
+        ]
+        self.may_draw = bool(self.per_batch) or not all(map(_is_ours, self.per_cut))
+        """Whether a transform might use the global random generators, or mix channels down."""
 
     @property
     def resizes(self) -> bool:
@@ -131,13 +133,12 @@ class Pipeline:
         """Arrays stay pending for as long as no transform needs them."""
         if self.may_draw:
             seed_globals(key)
-        keys = derive_each(key, self._salts).tolist() if self.may_draw else [0] * len(self.per_cut)
-        for transform, own_key in zip(self.per_cut, keys, strict=True):
+        for transform, salt in zip(self.per_cut, self._salts, strict=True):
             if isinstance(transform, Fbank | Extract):
                 _extract(transform, draft)
                 continue
             cut = (
-                transform(draft.finish(), own_key)
+                transform(draft.finish(), derive(salt, key=key))
                 if isinstance(transform, Transform)
                 else transform(draft.finish())
             )
@@ -156,6 +157,11 @@ class Pipeline:
             if not isinstance(batch, Batch):
                 raise UsageError(f"The transform {transform!r} must return a Batch, but gave {batch!r:.80}.")
         return batch
+
+
+def _is_ours(transform: object) -> bool:
+    """Such a transform draws on its key alone. A user's subclass may do otherwise."""
+    return isinstance(transform, Fbank | Transform) and type(transform).__module__.startswith("shardio.")
 
 
 def _extract(extractor: Fbank | Extract, draft: Draft) -> None:

@@ -19,9 +19,8 @@ class Use(IntEnum):
     PLAY = 6
 
 
-def derive(*parts: int) -> int:
-    """A 64-bit key from some integers."""
-    key = 0
+def derive(*parts: int, key: int = 0) -> int:
+    """A 64-bit key from some integers. It may continue an earlier one."""
     for part in parts:
         key = _splitmix(((key ^ int(part)) + GOLDEN) & MASK)
     return key

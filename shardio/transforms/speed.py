@@ -2,20 +2,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
-import torch
 
-from shardio.codecs.resample import resample, resampled_length
+from shardio.codecs.resample import resampled_length
 from shardio.cut import Cut
 from shardio.errors import UsageError
 from shardio.loading.pipeline import Transform
 from shardio.plan.keys import below
 from shardio.store.manifest import Field
 from shardio.transforms.common import check_range, require_audio_alone
-
-UNIT = 1000
-"""Factors count in thousandths, so that lengths are a matter of integers."""
+from shardio.transforms.playback import UNIT, played_at
 
 
 @dataclass(frozen=True)
@@ -40,14 +38,14 @@ class Speed(Transform):
         return replace(self, _recordings=[name for name, spec in fields.items() if spec.kind == "audio"])
 
     def length(self, samples: np.ndarray, rates: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        return resampled_length(samples, self._speeds(keys), UNIT)
+        return resampled_length(samples, self._speeds[below(keys, len(self._speeds))], UNIT)
 
     def __call__(self, cut: Cut, key: int) -> Cut:
-        speed = int(self._speeds(np.array([key], np.uint64))[0])
+        speed = int(self._speeds[key % len(self._speeds)])
         if speed == UNIT:
             return cut
         for name in set(self._recordings) & set(cut.arrays()):
-            cut[name] = torch.from_numpy(resample(cut[name].numpy().T, speed, UNIT).T)
+            cut[name] = played_at(cut[name], speed)
         scale = UNIT / speed
         for supervision in cut.supervisions:
             supervision.start *= scale
@@ -57,6 +55,6 @@ class Speed(Transform):
                     row[1:3] = row[1] * scale, row[2] * scale
         return cut
 
-    def _speeds(self, keys: np.ndarray) -> np.ndarray:
-        speeds = np.rint(np.ravel(self.factors) * UNIT).astype(np.int64)
-        return speeds[below(keys, len(speeds))]
+    @cached_property
+    def _speeds(self) -> np.ndarray:
+        return np.rint(np.ravel(self.factors) * UNIT).astype(np.int64)

@@ -205,3 +205,15 @@ def test_spec_augment_warps_within_its_reach():
 def test_what_cannot_work_is_refused_at_once(shards, build, message):
     with pytest.raises(shardio.UsageError, match=message):
         build(shards)
+
+
+def test_a_subclass_of_our_transforms_gets_seeded_globals_too(shards):
+    class Wobble(Volume):
+        def __call__(self, cut, key):
+            cut.audio = super().__call__(cut, key).audio * torch.rand(())
+            return cut
+
+    def epoch():
+        return record(ShardDataset(shards, max_duration=12, fields=["audio"], transforms=[Wobble()]))
+
+    assert epoch() == epoch()
