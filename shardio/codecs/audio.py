@@ -11,6 +11,7 @@ from shardio.codecs.pcm import Audio, check_layout, to_float32
 from shardio.codecs.reader import AudioReader
 from shardio.codecs.resample import resample
 from shardio.codecs.streams import flac
+from shardio.codecs.streams.opus import native_rate
 from shardio.errors import CodecError
 
 __all__ = ["CODECS", "Audio", "Encoded", "decode_into", "encode", "suffix"]
@@ -126,8 +127,6 @@ def _encode_zstd(audio: Audio) -> Encoded:
 
 def _encode_opus(audio: Audio) -> Encoded:
     """A rate that Opus lacks goes up to the next that it has, and the decoder brings it back down."""
-    from shardio.codecs.streams.opus import native_rate
-
     if audio.channels > 2:
         raise CodecError(
             f"Opus is written in mono or stereo, not {audio.channels} channels. Use --channel or --audio auto"

@@ -1,14 +1,10 @@
 """Finding truncation and damage that decoders pass over, taking the file for a shorter recording."""
 
-import struct
-import zlib
 from typing import BinaryIO
 
 from shardio.codecs.formats import skip_tags
 from shardio.errors import CodecError
 
-_MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
-_OGG_PAGE = struct.Struct("<4sxB8xII4sB")  # magic, flags, stream, number, checksum, segments
 _MP3_KILOBITS = {  # of layer III, by whether the frame is MPEG-1
     True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
     False: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
@@ -25,10 +21,8 @@ def is_placeholder(size: int) -> bool:
 
 
 def check_container(file: BinaryIO, format: str, size: int) -> None:
-    """Check the structure of a file of `size` bytes, without decoding it."""
-    if format in ("ogg", "opus"):
-        _check_ogg(file, size)
-    elif format in _DECLARED_SIZES and (declared := _DECLARED_SIZES[format](file)) > size:
+    """Check that a file of `size` bytes has all that it declares, without decoding it."""
+    if format in _DECLARED_SIZES and (declared := _DECLARED_SIZES[format](file)) > size:
         raise truncated(size, declared)
     file.seek(0)
 
@@ -40,33 +34,6 @@ def check_last_mp3_frame(frame: bytes, rate: int) -> None:
         declared = (144_000 if mpeg1 else 72_000) * _MP3_KILOBITS[mpeg1][frame[2] >> 4] // rate
         if len(frame) < declared:
             raise truncated(len(frame), declared, "bytes in its last frame")
-
-
-def _check_ogg(file: BinaryIO, size: int) -> None:
-    """Decoders drop a bad page, which would move all later audio forward in time."""
-    next_numbers: dict[int, int] = {}
-    position = file.seek(0)
-    ended = False
-    while position < size:
-        head = file.read(_OGG_PAGE.size).ljust(_OGG_PAGE.size, b"\xff")
-        magic, flags, stream, number, checksum, segments = _OGG_PAGE.unpack(head)
-        if ended and magic != b"OggS":
-            return  # a tag or padding
-        if ended and flags & 2:
-            raise CodecError("several Ogg files are joined end to end here. Split them, or convert to FLAC")
-        sizes = file.read(segments)
-        page = head[:22] + bytes(4) + head[26:] + sizes + file.read(sum(sizes))
-        if _ogg_checksum(page) != checksum or number != next_numbers.get(stream, number):
-            raise CodecError(f"the audio is truncated or damaged in the Ogg page at byte {position}")
-        next_numbers[stream] = number + 1
-        position += len(page)
-        ended = bool(flags & 4)
-
-
-def _ogg_checksum(page: bytes) -> bytes:
-    """Ogg's CRC is zlib's with the bits in the other order and nothing inverted."""
-    crc = zlib.crc32(page.translate(_MIRRORED), 0xFFFFFFFF) ^ 0xFFFFFFFF
-    return crc.to_bytes(4, "big").translate(_MIRRORED)
 
 
 def _mp3_size(file: BinaryIO) -> int:

@@ -2,10 +2,10 @@
 
 from typing import BinaryIO
 
-from shardio.codecs import zpcm
+from shardio.codecs import ogg, zpcm
 from shardio.codecs.damage import check_container
 from shardio.codecs.pcm import Audio
-from shardio.codecs.streams import flac
+from shardio.codecs.streams import flac, opus
 from shardio.codecs.streams.base import MemoryStream, Stream
 from shardio.codecs.streams.raw import open_wav
 from shardio.codecs.streams.sphere import open_sphere
@@ -19,6 +19,10 @@ def open_stream(file: BinaryIO, format: str, rate_hint: int | None) -> Stream:
     size = file.seek(0, 2)
     if not size:
         raise CodecError("the file is empty")
+    if format in ("ogg", "opus"):
+        streams = {page.stream for page in ogg.pages(file)}  # this also checks every page
+        if format == "opus" and len(streams) == 1:
+            return opus.OpusStream(opus.OggTrack(file), rate_hint)
     check_container(file, format, size)
     if format == "flac":
         return _open_flac(file, size)
@@ -52,10 +56,9 @@ def _open_sndfile(file: BinaryIO) -> Stream | None:
 def _open_ffmpeg(
     file: BinaryIO, format: str, rate_hint: int | None = None, declared: int = 0, bits: int = 0
 ) -> Stream:
-    from shardio.codecs.streams.ffmpeg import Demuxer, FfmpegStream
-    from shardio.codecs.streams.opus import OpusStream
+    from shardio.codecs.streams.ffmpeg import Demuxer, FfmpegStream, OpusTrack
 
     demuxer = Demuxer(file, format)
     if demuxer.codec.name in ("opus", "libopus"):
-        return OpusStream(demuxer, rate_hint)
+        return opus.OpusStream(OpusTrack(demuxer), rate_hint)
     return FfmpegStream(demuxer, declared, bits)

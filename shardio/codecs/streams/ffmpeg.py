@@ -98,6 +98,22 @@ class FfmpegStream(ForwardStream):
             raise truncated(self._end, self._declared, "frames")
 
 
+class OpusTrack:
+    """Opus in WebM or MP4, or in an Ogg file of several streams."""
+
+    def __init__(self, demuxer: Demuxer) -> None:
+        self._demuxer, self.close = demuxer, demuxer.close
+        self.head, self.position, self.padding = demuxer.codec.extradata or b"", 0, 0
+
+    def __iter__(self) -> Iterator[bytes]:
+        packet = None
+        for packet in self._demuxer.packets():
+            self.position = packet.pos or 0
+            yield bytes(packet)
+        if packet is not None and packet.has_sidedata("skip_samples"):
+            self.padding = int.from_bytes(bytes(packet.get_sidedata("skip_samples"))[4:8], "little")
+
+
 def _mp3_frames(packets: Iterator[av.Packet], codec: av.AudioCodecContext) -> Iterator[av.Packet]:
     """FFmpeg hands over stray bytes as the start of a packet. They may be a tag, or follow the audio."""
     frame, stray_at = b"", None
