@@ -43,6 +43,8 @@ class AudioReader:
             check_layout(self.rate, self.channels)
             self._resources = resources.pop_all()
         self.bits = _LOSSY_BITS if self.lossy else self._stream.bits
+        self.data = source if isinstance(source, bytes) else None
+        """The whole file, if it is in memory."""
         self._start = 0
 
     def __enter__(self) -> "AudioReader":

@@ -89,6 +89,8 @@ class Catalog:
         """How many entries bring audio, and how many each array."""
         self.lacking: dict[str, str] = {}
         """The first cut without `features`, and the first without `audio`, for messages."""
+        self.has_siblings = bool(settings.split_every)
+        """Whether several cuts of the tasks may come from one recording."""
         self._stat = functools.lru_cache(1024)(_stat)
         self._db = spill.connect(folder)
         self._db.execute(
@@ -144,6 +146,8 @@ class Catalog:
                     start, cost, held = stop, 0.0, 0
                 if recording != previous:
                     opening = position
+                else:
+                    self.has_siblings = True
                 if start == stop:
                     first = opening
                 order.write(_PLACE.pack(position, offset, size))

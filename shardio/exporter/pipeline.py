@@ -6,10 +6,11 @@ runs the tasks, and however often the export is stopped.
 
 from __future__ import annotations
 
+import collections
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -25,14 +26,13 @@ from shardio.exporter.workers import Workers
 from shardio.sources.entry import Rejected
 from shardio.store.manifest import Shard
 
-# A group is full with this many shards' worth from this many tasks, or else with this many cuts.
+# A group is full with this many shards' worth from this many tasks at most, or else with this many cuts.
 GROUP_SHARDS = 32
 GROUP_TASKS = 32
 GROUP_CUTS = 500_000
 
 
-@dataclass
-class _Packing:
+class _Packing(NamedTuple):
     """A group whose shards are being written, and the checkpoint to save once they are."""
 
     shards: list[Future[Shard]]
@@ -41,13 +41,22 @@ class _Packing:
 
 class Pipeline:
     def __init__(
-        self, job: Job, state: Checkpoint, tasks: list[Task], workers: Workers, rejects: Rejects
+        self,
+        job: Job,
+        state: Checkpoint,
+        tasks: list[Task],
+        workers: Workers,
+        rejects: Rejects,
+        scatter: bool,
     ) -> None:
+        """`scatter` says that tasks hold cuts that belong together, which must go to many shards."""
         self._job, self._settings, self._state = job, job.settings, state
-        self._tasks, self._workers, self._rejects = tasks, workers, rejects
+        self._tasks, self._workers, self._rejects, self._scatter = tasks, workers, rejects, scatter
         self._carry = np.empty(0, ROW)
         """Staged cuts that earlier groups left over."""
-        self._packing: _Packing | None = None
+        self._packing: collections.deque[_Packing] = collections.deque()
+        self._begun = len(state.shards)
+        """The shards that are written, or on their way."""
 
     def run(self, advance: Callable[[int], object]) -> Checkpoint:
         """Go on from the checkpoint to the end. `advance` hears of each task's number of entries."""
@@ -66,11 +75,12 @@ class Pipeline:
             if state.next_task < len(tasks) and self._full(len(group), cuts, size):
                 self._pack(group)
                 group, cuts, size = [], 0, 0
-            if self._packing and all(shard.done() for shard in self._packing.shards):
+            while self._packing and all(shard.done() for shard in self._packing[0].shards):
                 self._settle()
         state.done = True
         self._pack(group)
-        self._settle()
+        while self._packing:
+            self._settle()
         return state
 
     def _stage(self, numbers: Iterable[int]) -> Iterator[Footer]:
@@ -80,7 +90,15 @@ class Pipeline:
     def _full(self, tasks: int, cuts: int, size: int) -> bool:
         limit = self._settings.cuts_per_shard
         shards = cuts / limit if limit else size / (self._settings.shard_size or 1)
-        return cuts >= GROUP_CUTS or (tasks >= GROUP_TASKS and shards >= GROUP_SHARDS)
+        is_mixed = tasks >= GROUP_TASKS or not self._scatter
+        return cuts >= GROUP_CUTS or (is_mixed and shards >= self._group_shards())
+
+    def _group_shards(self) -> int:
+        """Small groups are packed while their staging is still in memory, and so never reach the disk.
+
+        They grow with the dataset all the same, since each checkpoint lists every shard so far.
+        """
+        return GROUP_SHARDS if self._scatter else min(self._begun // GROUP_SHARDS + 1, GROUP_SHARDS)
 
     def _accept(self, footer: Footer) -> np.ndarray:
         """A task's rows, less cuts whose fields disagree with others'. The commonest form goes first."""
@@ -112,7 +130,8 @@ class Pipeline:
 
     def _pack(self, group: list[np.ndarray]) -> None:
         """Start writing the shards that the carry and this group fill, and carry the rest on."""
-        self._settle()
+        while len(self._packing) >= GROUP_SHARDS // self._group_shards():
+            self._settle()
         job, state = self._job, self._state
         job.check_claim()
         rows, ready = self._arrange(np.concatenate([self._carry[:0], *group]))
@@ -123,13 +142,13 @@ class Pipeline:
         shards: list[Future[Shard]] = []
         start = 0
         for end in ends if state.done else ends[:-1]:  # later cuts may yet fit into the last one
-            number, size = len(state.shards) + len(shards), fixed + int(rows["room"][start:end].sum())
+            number, size = self._begun + len(shards), fixed + int(rows["room"][start:end].sum())
             place = {"shard": number, "cuts": end - start, "size": size, "last": state.done and end == ready}
             own = [msgspec.structs.replace(label, **place) for label in labels]
             names = job.shard_name(job.part, number), job.state_file(f"shard-{job.part}-{number}")
             shards.append(self._workers.submit(pack, job.folder, job.staging, rows[start:end], own, *names))
             start = end
-        self._carry = rows[start:].copy()
+        self._carry, self._begun = rows[start:].copy(), self._begun + len(shards)
         rejected = job.state_file(f"rejected-{job.part}-{state.groups}")
         if count := self._rejects.save(job.folder, rejected):
             state.tally.rejected += count
@@ -139,7 +158,7 @@ class Pipeline:
             self._carry["place"].tobytes(),
             np.unique(self._carry["task"]).tolist(),
         )
-        self._packing = _Packing(shards, copy.deepcopy(msgspec.structs.replace(state, shards=[])))
+        self._packing.append(_Packing(shards, copy.deepcopy(msgspec.structs.replace(state, shards=[]))))
 
     def _arrange(self, new: np.ndarray) -> tuple[np.ndarray, int]:
         """The carry and the new rows in their final order, and how many of them no later cut can precede."""
@@ -155,11 +174,9 @@ class Pipeline:
         )
 
     def _settle(self) -> None:
-        """Wait for the group that is being packed, save its checkpoint, and free its staging."""
-        if self._packing is None:
-            return
-        self._state.shards += [shard.result() for shard in self._packing.shards]
-        checkpoint, self._packing = self._packing.checkpoint, None
+        """Wait for the oldest group that is being packed, save its checkpoint, and free its staging."""
+        shards, checkpoint = self._packing.popleft()
+        self._state.shards += [shard.result() for shard in shards]
         checkpoint.shards = self._state.shards
         self._job.save(checkpoint)
         for task in {int(path.stem) for path in self._job.staging.glob("*")} - set(checkpoint.carry_tasks):

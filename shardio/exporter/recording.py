@@ -59,7 +59,7 @@ class Recording:
         picked = audio if all_channels else audio.pick(entry.channels or [])
         original = None
         if start == 0 and ended and picked is audio and reader.format in KEPT.get(self._codec, ()):
-            data = fetch.recording_bytes(self._pointer)
+            data = reader.data or fetch.recording_bytes(self._pointer)
             original = (
                 Encoded(data, reader.format, audio.frames, audio.rate, audio.channels) if data else None
             )

@@ -84,7 +84,7 @@ def _export(sources: list[Any], folder: Folder, settings: Settings, executor: Ex
     ):
         if not state.done:
             with report.progress(tasks, state.next_task, settings) as bar:
-                state = Pipeline(job, state, tasks, workers, rejects).run(bar.update)
+                state = Pipeline(job, state, tasks, workers, rejects, catalog.has_siblings).run(bar.update)
         summary = _finish(job, state, workers)
     for warning in summary.warnings:
         if warning not in said:

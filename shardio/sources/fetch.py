@@ -24,6 +24,9 @@ from shardio.sources.lhotse import stored_arrays
 from shardio.sources.lhotse.pickles import unpickle
 from shardio.store.checksum import checksum
 
+STREAM_FROM = 4 << 20
+"""A smaller file is read at once. A larger one may be hours long."""
+
 
 def open_recording(pointer: Pointer, rate_hint: int | None = None) -> AudioReader:
     with _naming(pointer):
@@ -34,12 +37,14 @@ def open_recording(pointer: Pointer, rate_hint: int | None = None) -> AudioReade
             return AudioReader(Audio.of(np.ascontiguousarray(samples.T), rate))
         if pointer.kind == "command":
             return _FileReader(commands.run(pointer.where), rate_hint)
-        if pointer.kind == "file" and pointer.size is None:  # perhaps hours long: leave it to be streamed
-            if is_url(pointer.where):
-                return _FileReader(open_file(pointer.where), rate_hint)
-            os.stat(pointer.where)
-            return AudioReader(pointer.where, rate_hint)
-        return AudioReader(_bytes(pointer), rate_hint)
+        if pointer.kind != "file" or pointer.size is not None:
+            return AudioReader(_bytes(pointer), rate_hint)
+        with contextlib.ExitStack() as stack:
+            file = stack.enter_context(open_file(pointer.where))
+            if len(data := file.read(STREAM_FROM)) < STREAM_FROM:
+                return AudioReader(data, rate_hint)
+            stack.pop_all()
+        return _FileReader(file, rate_hint)
 
 
 def recording_bytes(pointer: Pointer) -> bytes | None:

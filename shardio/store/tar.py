@@ -1,5 +1,6 @@
 """Writing plain ustar archives whose members carry their own checksums."""
 
+import zlib
 from typing import Any
 
 import msgspec
@@ -26,7 +27,7 @@ def header(name: str, size: int, digest: int, kind: bytes = b"0", note: bytes = 
         size,
     )
     after = kind + (b"%s%016x%s" % (CHECKSUM_PREFIX, digest, note)).ljust(100, b"\0") + b"ustar\x0000"
-    total = sum(before) + sum(b" " * 8) + sum(after)
+    total = zlib.adler32(before + b" " * 8 + after, 0) & 0xFFFF  # its low half is the sum of the bytes
     return (b"%s%06o\0 %s" % (before, total, after)).ljust(BLOCK, b"\0")
 
 

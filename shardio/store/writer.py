@@ -53,9 +53,7 @@ class LayerWriter:
             self._tables[field] = np.zeros((self._cuts, 3 + len(shape)), "<u8")
         self._tables[field][row] = (self._size + tar.BLOCK, len(data), digest, *shape)
         note = b" %d %d %d" % tuple(shape) if field in self._audio else b""  # Opus has no rate of its own
-        self._write(tar.header(name, len(data), digest, note=note))
-        self._write(data)
-        self._write(tar.padding(len(data)))
+        self._write(b"".join([tar.header(name, len(data), digest, note=note), data, tar.padding(len(data))]))
 
     def add_value(self, row: int, field: str, name: str, json: bytes) -> None:
         """Append a JSON member, which the index holds a copy of."""
@@ -72,7 +70,7 @@ class LayerWriter:
         index = ShardIndex.of(self._cuts, self._tables, self._values)
         return Layer(write_index(self._folder, self._stem, index), tar_file)
 
-    def _write(self, data: bytes | memoryview) -> None:
+    def _write(self, data: bytes) -> None:
         self._file.write(data)
         self._digest.update(data)
         self._size += len(data)
