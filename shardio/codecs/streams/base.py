@@ -1,8 +1,9 @@
 """What every decoder looks like to the reader."""
 
+import io
 from collections import deque
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import numpy as np
 
@@ -78,6 +79,7 @@ class CallbackFile:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self.read, self.tell = file, file.read, file.tell
+        self.readinto = cast(io.BufferedIOBase, file).readinto
 
     def seek(self, offset: int, whence: int = 0) -> int:
         try:

@@ -9,6 +9,7 @@ import soundfile
 
 from shardio.codecs.damage import is_placeholder, truncated
 from shardio.codecs.streams.base import BLOCK_SAMPLES, CallbackFile, ForwardStream, dtype_of
+from shardio.codecs.virtual_io import VirtualFile
 from shardio.errors import CodecError
 
 _BITS = {"PCM_S8": 8, "PCM_U8": 8, "PCM_24": 24, "PCM_32": 32, "ALAC_20": 24, "ALAC_24": 24, "ALAC_32": 32}
@@ -16,15 +17,22 @@ _FLOATS = {"FLOAT": np.float32, "DOUBLE": np.float64, "VORBIS": np.float32}
 _WRONG_SIZE = re.compile(r"^\s*(?:data|SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
 
 
-class _Sequential(soundfile.SoundFile):
-    """soundfile seeks after each read of a seekable file, and in FLAC a seek is a search."""
+class _Sound(soundfile.SoundFile):
+    def __init__(self, file: BinaryIO) -> None:
+        self.input = VirtualFile(CallbackFile(file))
+        with self.input.checked():
+            super().__init__(self.input.file)
+
+    def _init_virtual_io(self, file: object) -> object:
+        return self.input.callbacks
 
     def seekable(self) -> bool:
+        """soundfile seeks after each read of a seekable file, and in FLAC a seek is a search."""
         return False
 
 
 class SndfileStream(ForwardStream):
-    def __init__(self, sound: soundfile.SoundFile) -> None:
+    def __init__(self, sound: _Sound) -> None:
         super().__init__(self._decode())
         self._sound = sound
         self.rate, self.channels = sound.samplerate, sound.channels
@@ -36,9 +44,10 @@ class SndfileStream(ForwardStream):
     def read(self, start: int, stop: int) -> np.ndarray:
         target = min(start, self._sound.frames - 1)
         try:
-            if self._seeks_exactly and target > self._end + BLOCK_SAMPLES:
-                self._end = self._sound.seek(target)
-            return super().read(start, stop)
+            with self._sound.input.checked():
+                if self._seeks_exactly and target > self._end + BLOCK_SAMPLES:
+                    self._end = self._sound.seek(target)
+                return super().read(start, stop)
         except soundfile.LibsndfileError as error:
             raise CodecError(f"the audio is truncated or damaged: {error.error_string}") from error
 
@@ -57,7 +66,7 @@ def open_sndfile(file: BinaryIO) -> SndfileStream | None:
     """Open the file, or return None if FFmpeg is the one to try."""
     file.seek(0)
     try:
-        sound = _Sequential(CallbackFile(file))
+        sound = _Sound(file)
     except soundfile.LibsndfileError:
         return None
     for declared, found in _WRONG_SIZE.findall(sound.extra_info):  # libsndfile only logs a truncation
