@@ -64,7 +64,7 @@ KINDS = {
     "8-kHz": Kind("flac", _between(2, 10), rate=8000),
     "48-kHz-stereo": Kind("flac", _between(2, 10), 0.2, 48000, 2),
     "MP3": Kind("mp3", _between(2, 10), 0.3, 48000),
-    "Opus": Kind("opus", _between(2, 10), 0.3),
+    "Opus": Kind("opus", _between(2, 10), 0.3, 48000),
 }
 
 

@@ -54,7 +54,7 @@ def _commands(source: Path, folder: Path) -> Iterator[tuple[str, list[object]]]:
     """In an order in which each finds what it needs."""
     shards = folder / "shards"
     yield "export", ["export", source / "cuts.jsonl.gz", shards]
-    yield "info", ["info", shards]
+    yield "info", ["info", warm(shards)]
     yield "ls", ["ls", shards]
     yield "ls --speaker", ["ls", shards, "--speaker", "speaker7"]
     yield "ls --text", ["ls", shards, "--text", "eta"]
@@ -66,12 +66,12 @@ def _commands(source: Path, folder: Path) -> Iterator[tuple[str, list[object]]]:
     for kind in ("kaldi", "nemo", "lhotse"):
         yield f"convert --to {kind}", ["convert", shards, folder / kind, "--to", kind]
         if kind == "lhotse":
-            yield "index, of Shar", ["index", folder / kind, folder / "index"]
+            yield "index, of Shar", ["index", warm(folder / kind), folder / "index"]
         shutil.rmtree(folder / kind)
     yield "add --field", ["add", shards, "--field", f"score={source / 'scores.csv'}"]
     yield "add --features", ["add", shards, "--features", "fbank"]
     shutil.rmtree(shards / "index")
-    yield "index, of a dataset", ["index", shards]
+    yield "index, of a dataset", ["index", warm(shards)]
 
 
 def _repeat(source: Corpus, count: int, folder: Path) -> None:

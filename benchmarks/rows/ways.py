@@ -50,8 +50,8 @@ def single_cuts(settings: Settings) -> Result:
 def others(settings: Settings) -> Result:
     note = (
         f"On the read corpus; the mixture adds the short one. Larger sizes are hard links. `where` keeps the "
-        f"longest {SPARSE:.0%} of cuts. The cold cache is this machine's; a host's may be warm. Reading the "
-        "pipe takes one process, so Lhotse has no workers there."
+        f"longest {SPARSE:.0%} of cuts. The cold cache is this machine's; a host's may be warm. Beside the "
+        "pipe, whose reader decodes on two threads, Lhotse reads its files as usual."
     )
     return _row(settings, list(_other_cases(settings)), note)
 
@@ -79,7 +79,7 @@ def _other_cases(settings: Settings) -> Iterator[Case]:
     yield "Shar tars indexed in place", read, _epochs(lambda: _indexed(settings, theirs()), theirs)
 
     piped = {"shardio": lambda: call("with_shardio.pipe", ours())}
-    yield "the pipe", read, {**piped, **lhotse_modes(theirs, "audio", workers=0)}
+    yield "the pipe", read, {**piped, **lhotse_modes(theirs, "audio")}
 
 
 def _epochs(ours: Callable[[], object], theirs: Callable[[], object], **options: object) -> Contenders:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import islice
 from types import SimpleNamespace
 from typing import IO, Any, NamedTuple, cast
 
@@ -14,15 +18,24 @@ import numpy as np
 from shardio.errors import CodecError, DatasetError
 from shardio.loading.buffers import Pool
 from shardio.loading.collate import BadRow, collate
-from shardio.loading.decoding import Decoder, Draft
+from shardio.loading.decoding import Decoder
 from shardio.loading.schedule import Planned
+from shardio.loading.selection import check_sample_rate
 from shardio.loading.stream_format import FORMAT, VERSION, Opening, Place, StreamedRecord
 from shardio.plan.cursor import Cursor
 from shardio.store import tar
 from shardio.store.checksum import checksum
 from shardio.store.store import Member, StoredCut
 
+AHEAD = 2
+
 _decode_record = msgspec.json.Decoder(StreamedRecord).decode
+
+
+class _Step(NamedTuple):
+    cuts: list[StoredCut]
+    cursor: Cursor
+    is_filler: bool
 
 
 def read_stream(file: str | os.PathLike[str] | IO[Any], sample_rate: int | None = None) -> Iterator[Any]:
@@ -34,6 +47,7 @@ def read_stream(file: str | os.PathLike[str] | IO[Any], sample_rate: int | None 
     `file` is a path or an open file, which need not be seekable. `sample_rate` resamples the audio.
     A stream that is damaged or was cut short raises DatasetError after its last whole item.
     """
+    check_sample_rate(sample_rate)
     with contextlib.ExitStack() as stack:
         if isinstance(file, str | os.PathLike):
             file = stack.enter_context(open(file, "rb"))
@@ -41,21 +55,36 @@ def read_stream(file: str | os.PathLike[str] | IO[Any], sample_rate: int | None 
         opening = source.opening()
         if opening is None:
             return
-        decoder, pool = _StreamDecoder(opening, sample_rate), Pool()
-        for cuts, place in source.steps():
-            item = _make([decoder.draft(Planned(0, cut, 0)) for cut in cuts], place, opening, pool)
-            source.cursor = item.cursor
-            yield item
+        make = partial(_make, opening, _StreamDecoder(opening, sample_rate), Pool())
+        yield from _ahead(make, source.steps()) if opening.batched else map(make, source.steps())
 
 
-def _make(drafts: list[Draft], place: Place, opening: Opening, pool: Pool) -> Any:
+def _ahead(make: Callable[[_Step], Any], steps: Iterator[_Step]) -> Iterator[Any]:
+    """Threads decode the next batches while the caller works. They never touch the file, which may block."""
+    coming: collections.deque[Future] = collections.deque()
+    failure = None
+    with ThreadPoolExecutor(AHEAD, thread_name_prefix="shardio-decode") as threads:
+        while True:
+            try:
+                coming += (threads.submit(make, step) for step in islice(steps, AHEAD + 1 - len(coming)))
+            except Exception as error:  # it is raised in its turn, after the whole steps before it
+                failure = error
+            if not coming:
+                break
+            yield coming.popleft().result()
+    if failure:
+        raise failure
+
+
+def _make(opening: Opening, decoder: Decoder, pool: Pool, step: _Step) -> Any:
+    drafts = [decoder.draft(Planned(0, cut, 0)) for cut in step.cuts]
     for draft in drafts:
-        draft.cut.is_filler = place.is_filler
+        draft.cut.is_filler = step.is_filler
     try:
         item = collate(drafts, opening.fields, pool) if opening.batched else drafts[0].finish()
     except BadRow as bad:
         raise bad.error from None
-    item.cursor, item.is_filler = Cursor.of(place.cursor or {}), place.is_filler
+    item.cursor, item.is_filler = step.cursor, step.is_filler
     return item
 
 
@@ -86,8 +115,8 @@ class _Source:
         name = getattr(file, "name", None)
         self._file, self._name = file, f"The stream {name}" if isinstance(name, str) else "The stream"
         self._position = 0
-        self.cursor: Cursor | None = None
-        """That of the last item delivered."""
+        self._cursor: Cursor | None = None
+        """That of the last whole step."""
 
     def opening(self) -> Opening | None:
         """None if the stream has no steps."""
@@ -108,8 +137,7 @@ class _Source:
             raise DatasetError(f"{self._name} has format version {opening.version}. Upgrade shardio.")
         return opening
 
-    def steps(self) -> Iterator[tuple[list[StoredCut], Place]]:
-        """Each step's cuts, with the place of its last."""
+    def steps(self) -> Iterator[_Step]:
         cuts: list[StoredCut] = []
         number, is_last = 0, False
         while not is_last:
@@ -119,7 +147,8 @@ class _Source:
             cuts.append(cut)
             number, is_last = number + 1, place.is_last
             if place.cursor:
-                yield cuts, place
+                self._cursor = Cursor.of(place.cursor)
+                yield _Step(cuts, self._cursor, place.is_filler)
                 cuts = []
         self._end(len(tar.END))
 
@@ -166,5 +195,5 @@ class _Source:
         return b"".join(parts)
 
     def _error(self, problem: str) -> DatasetError:
-        resume = f" To go on, give `shardio cat` the last item's {self.cursor}." if self.cursor else ""
+        resume = f" To go on, give `shardio cat` the last item's {self._cursor}." if self._cursor else ""
         return DatasetError(f"{self._name}, at byte {self._position}, {problem}.{resume}")

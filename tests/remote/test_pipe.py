@@ -176,6 +176,12 @@ def test_a_real_pipe_and_no_torch(shards):
     assert process.returncode == 0
 
 
+@pytest.mark.parametrize("rate", [0, -8000, 1.5, "16000"])
+def test_a_bad_sample_rate_is_refused(shards, rate):
+    with pytest.raises(shardio.UsageError, match="sample_rate"):
+        next(read(cat(shards, fields="audio"), sample_rate=rate))
+
+
 def test_paths_and_text_files(shards, tmp_path):
     (tmp_path / "epoch.tar").write_bytes(cat(shards, fields=""))
     with open(tmp_path / "epoch.tar") as text:  # as sys.stdin is
