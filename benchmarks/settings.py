@@ -8,6 +8,7 @@ FRAME_SHIFT = 0.01
 BINS = 80
 WORKERS = 2
 MAX_DURATION = 600
+CROP = 10
 PEER_SHARDS = 8
 """Peers give each worker whole shards, so they get equal ones, in a number that the workers divide."""
 

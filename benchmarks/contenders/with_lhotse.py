@@ -32,7 +32,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 from benchmarks.contenders.consumer import Delivery, consume, consume_cuts
 from benchmarks.measure import Figures, Stopwatch
-from benchmarks.settings import MAX_DURATION, RATE, WORKERS
+from benchmarks.settings import CROP, MAX_DURATION, RATE, WORKERS
 
 BUCKETS = 30
 
@@ -63,6 +63,8 @@ def epoch(
     cuts = CutSet.mux(*parts, weights=list(weights.values())) if parts[1:] else parts[0]
     if longer_than:
         cuts = cuts.filter(lambda cut: cut.duration > longer_than)
+    if work == "cropped":
+        cuts, bins = cuts.truncate(CROP, "random"), [CROP]
     return consume(_loader(cuts, bins, batches, workers), watch, limit, rate)
 
 
@@ -95,7 +97,9 @@ class Batches(torch.utils.data.Dataset):
 
     def __init__(self, work: str, noise: str | None = None) -> None:
         self.field = "features" if work == "stored" else "recording"
-        self.load = {"audio": AudioSamples(), "stored": PrecomputedFeatures()}.get(work)
+        self.load = {"audio": AudioSamples(), "cropped": AudioSamples(), "stored": PrecomputedFeatures()}.get(
+            work
+        )
         self.load = self.load or OnTheFlyFeatures(Fbank(), use_batch_extract=work == "default fbank")
         self.cut_transforms, self.feature_transforms = [], []
         if work == "augmented":

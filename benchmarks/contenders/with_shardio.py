@@ -9,8 +9,8 @@ from typing import Any
 
 from benchmarks.contenders.consumer import Delivery, consume, consume_cuts
 from benchmarks.measure import Figures, Stopwatch
-from benchmarks.settings import MAX_DURATION, RATE, WORKERS
-from shardio import Batch, DataLoader, Fbank, Mix, ShardDataset, SpecAugment, Speed, read_stream
+from benchmarks.settings import CROP, MAX_DURATION, RATE, WORKERS
+from shardio import Batch, Crop, DataLoader, Fbank, Mix, ShardDataset, SpecAugment, Speed, read_stream
 
 
 def epoch(
@@ -22,9 +22,9 @@ def epoch(
     workers: int = WORKERS,
     longer_than: float | None = None,
 ) -> Figures:
-    """`work` is `audio`, `fbank` (on the fly), `stored` (features) or `augmented`."""
+    """`work` is `audio`, `fbank` (on the fly), `stored` (features), `augmented` or `cropped`."""
     watch = Stopwatch()
-    transforms = [Fbank()] if work == "fbank" else []
+    transforms = {"fbank": [Fbank()], "cropped": [Crop(CROP)]}.get(work, [])
     if work == "augmented":
         transforms = [Speed(), Mix(noise), Fbank(), SpecAugment()]
     loader = _loader(
@@ -34,7 +34,9 @@ def epoch(
         transforms=transforms,
         where=(lambda c: c.duration > longer_than) if longer_than else None,
     )
-    return consume(_deliveries(loader, "audio" if work == "audio" else "features"), watch, limit, rate)
+    return consume(
+        _deliveries(loader, "audio" if work in ("audio", "cropped") else "features"), watch, limit, rate
+    )
 
 
 def single_cuts(source: str, workers: int) -> Figures:

@@ -15,9 +15,10 @@ from benchmarks.measure import call, command
 from benchmarks.race import Contenders, race
 from benchmarks.results import Result, speeds
 from benchmarks.rows.loading import CORPORA, lhotse_modes
-from benchmarks.settings import Settings
+from benchmarks.settings import CROP, Settings
 
 TIMES = 10
+CROP_TIMES = 4
 SPARSE = 0.02
 
 Case = tuple[str, Corpus, Contenders]
@@ -78,14 +79,24 @@ def _other_cases(settings: Settings) -> Iterator[Case]:
 
     yield "Shar tars indexed in place", read, _epochs(lambda: _indexed(settings, theirs()), theirs)
 
+    long = corpus(settings, "10-minute")
+    crops = replace(long, durations=np.tile(long.durations.clip(max=CROP), CROP_TIMES))
+    copies = (
+        lambda: enlarged(dataset(settings, long.name, "plain"), CROP_TIMES),
+        lambda: enlarged_shar(shar(settings, long.name, features=False), CROP_TIMES),
+    )
+    yield f"{CROP} s crops of 10-minute cuts", crops, _epochs(*copies, work="cropped")
+
     piped = {"shardio": lambda: call("with_shardio.pipe", ours())}
     yield "the pipe", read, {**piped, **lhotse_modes(theirs, "audio")}
 
 
-def _epochs(ours: Callable[[], object], theirs: Callable[[], object], **options: object) -> Contenders:
+def _epochs(
+    ours: Callable[[], object], theirs: Callable[[], object], work: str = "audio", **options: object
+) -> Contenders:
     return {
-        "shardio": lambda: call("with_shardio.epoch", ours(), "audio", **options),
-        **lhotse_modes(theirs, "audio", **options),
+        "shardio": lambda: call("with_shardio.epoch", ours(), work, **options),
+        **lhotse_modes(theirs, work, **options),
     }
 
 

@@ -11,6 +11,7 @@ from shardio.codecs.pcm import Audio, check_layout, to_float32
 from shardio.codecs.reader import AudioReader
 from shardio.codecs.resample import resample
 from shardio.codecs.streams import flac
+from shardio.codecs.streams.base import dtype_of
 from shardio.codecs.streams.opus import native_rate
 from shardio.errors import CodecError
 
@@ -46,22 +47,27 @@ def encode(audio: Audio, codec: str = "auto") -> Encoded:
     return _ENCODERS[codec](audio)
 
 
-def decode_into(data: bytes, out: np.ndarray, rate: int) -> None:
-    """Decode a member into float32 `(frames,)` or `(channels, frames)`, which it must fill exactly."""
+def decode_into(data: bytes, out: np.ndarray, rate: int, frames: int | None = None, start: int = 0) -> None:
+    """Decode a member into float32 `(frames,)` or `(channels, frames)`, which it must fill exactly.
+
+    Given the member's `frames`, `out` may take just a part of them, from `start` on.
+    """
     if out.dtype != np.float32 or out.ndim not in (1, 2):
         raise CodecError(f"audio is decoded into float32 with one or two axes, not {out.dtype} {out.shape}")
     target = out[:, None] if out.ndim == 1 else out.T
-    expected = (len(target), rate, target.shape[1])
+    stop = start + len(target)
+    expected = (frames or stop, rate, target.shape[1])
     if data[:4] == b"fLaC" and (info := flac.Info.parse(data)).is_usual:
         _expect(expected, info[:3])
         if target.flags.c_contiguous:
-            flac.decode(data, info, target)
+            flac.decode(data, info, target, start)
         else:
-            to_float32(flac.decode(data, info), target)
+            to_float32(flac.decode(data, info, np.empty(target.shape, dtype_of(info.bits)), start), target)
         return
     with AudioReader(data, rate) as reader:
-        audio = reader.raw_span(0, len(target) + 1)
-        _expect(expected, (reader.frames or audio.frames, audio.rate, audio.channels))
+        audio = reader.raw_span(start, stop + (stop == expected[0]))
+        seen = expected[0] if audio.frames == len(target) else start + audio.frames
+        _expect(expected, (reader.frames or seen, audio.rate, audio.channels))
     to_float32(audio.samples, target)
 
 

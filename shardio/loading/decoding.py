@@ -32,15 +32,26 @@ class Pending(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    fill: Callable[[np.ndarray], Any]
+    fill: Callable[..., Any]
     rate: int = 0
     ready: np.ndarray | None = None
     """The values, if they are in memory already."""
+    seeks: bool = False
+    """Whether `fill(out, start)` can write just a part of the last axis."""
 
     @staticmethod
     def of(array: Any) -> Pending:
         values = array.numpy(force=True) if isinstance(array, torch.Tensor) else np.asarray(array)
         return Pending(values.shape, values.dtype, lambda out: np.copyto(out, values), ready=values)
+
+    def part(self, axis: int, wanted: slice) -> Pending:
+        """A slice along the first axis (0) or the last (-1). Only that is decoded, if possible."""
+        start, stop, _ = wanted.indices(self.shape[axis])
+        if self.seeks and axis == -1 and start < stop:
+            shape = (*self.shape[:-1], stop - start)
+            return Pending(shape, self.dtype, lambda out: self.fill(out, start), self.rate)
+        values = self.tensor()
+        return Pending.of(values[..., wanted] if axis else values[wanted])._replace(rate=self.rate)
 
     def tensor(self) -> torch.Tensor:
         if self.ready is not None:
@@ -109,10 +120,8 @@ class Decoder:
             elif dtype is None:
                 pending[name] = self._audio(cut.id, source, member)
             else:
-                self._doubt(cut.id, source, member, member.shape, _array_shape)
-                pending[name] = Pending(
-                    tuple(member.shape), dtype, partial(self._fill, cut.id, source, member, arrays.decode)
-                )
+                filler = self._filler(cut.id, source, member, member.shape, _array_shape)
+                pending[name] = Pending(tuple(member.shape), dtype, partial(filler, arrays.decode))
         return Draft(cut, pending)
 
     def _audio(self, cut_id: str, source: int, member: Member) -> Pending:
@@ -122,13 +131,15 @@ class Decoder:
             )
         samples, channels, rate = member.shape
         lead = () if channels == 1 else (channels,)
-        fill = partial(self._fill, cut_id, source, member, partial(audio.decode_into, rate=rate))
-        stored = Pending((*lead, samples), FLOAT32, fill, rate)
         wanted = self._sample_rate or rate
         length = resampled_length(samples, rate, wanted)
-        self._doubt(
-            cut_id, source, member, (max(samples, length), channels), partial(_audio_shape, rate=rate)
-        )
+        claim = max(samples, length), channels
+        filler = self._filler(cut_id, source, member, claim, partial(_audio_shape, rate=rate))
+
+        def fill(out: np.ndarray, start: int = 0) -> None:
+            filler(audio.decode_into, out, rate, samples, start)
+
+        stored = Pending((*lead, samples), FLOAT32, fill, rate, seeks=True)
         if length * channels * FLOAT32.itemsize > arrays.MAX_BYTES:
             raise DatasetError(f"Cut {cut_id!r}: at {wanted} Hz, its audio is past the limit of 4 GiB.")
         if wanted == rate:
@@ -139,28 +150,42 @@ class Decoder:
 
         return Pending((*lead, length), FLOAT32, fill_resampled, wanted)
 
-    def _doubt(
+    def _filler(
         self, cut_id: str, source: int, member: Member, claim: Sequence[int], measure: Callable[[bytes], list]
-    ) -> None:
-        """Memory is set aside before decoding, so a large shape is first checked against the member."""
+    ) -> Callable[..., None]:
+        """What calls `decode(data, *arguments)` on the member's bytes, and names the cut in any error.
+
+        Memory is set aside before decoding, so a large shape is first checked against the member.
+        """
         values = math.prod(filter(None, claim))
-        if len(claim) > arrays.MAX_AXES or values > BELIEVED_VALUES:
+        if len(claim) <= arrays.MAX_AXES and values <= BELIEVED_VALUES:
+            return partial(self._decode, cut_id, source, member, self._read)
 
-            def prove(data: bytes, shape: list[int]) -> None:
-                unlikely = len(claim) > arrays.MAX_AXES or values > BELIEVED_RATIO * len(data)
-                if unlikely and (found := measure(data)) != shape:
-                    raise CodecError(f"it has the shape {found}, and the index says {shape!s:.80}")
+        def prove(data: bytes) -> None:
+            unlikely = len(claim) > arrays.MAX_AXES or values > BELIEVED_RATIO * len(data)
+            if unlikely and (found := measure(data)) != member.shape:
+                raise CodecError(f"it has the shape {found}, and the index says {member.shape!s:.80}")
+            kept.append(data)
 
-            self._fill(cut_id, source, member, prove, member.shape)
+        kept: list[bytes] = []
+        self._decode(cut_id, source, member, self._read, prove)
+        return partial(self._decode, cut_id, source, member, lambda *_: kept[0])
 
-    def _fill(self, cut_id: str, source: int, member: Member, decode: Callable[..., Any], out: Any) -> None:
-        store = self._selection.stores[source]
+    def _decode(
+        self, cut_id: str, source: int, member: Member, read: Callable, decode: Callable, *arguments: Any
+    ) -> None:
         try:
-            decode(store.read(self._readers[source], member), out)
+            decode(read(source, member), *arguments)
         except DatasetError as error:
             raise DatasetError(f"Cut {cut_id!r}: {error}") from None
         except CodecError as error:
-            raise DatasetError(f"Cut {cut_id!r} in {store.files.name(member.range.file)}: {error}") from None
+            raise DatasetError(f"Cut {cut_id!r} in {self._place(source, member)}: {error}") from None
+
+    def _read(self, source: int, member: Member) -> bytes:
+        return self._selection.stores[source].read(self._readers[source], member)
+
+    def _place(self, source: int, member: Member) -> str:
+        return self._selection.stores[source].files.name(member.range.file)
 
 
 def _array_shape(data: bytes) -> list[int]:

@@ -41,6 +41,18 @@ class Transform:
         return self
 
 
+class DraftTransform(Transform):
+    """A transform that can work on arrays that are yet to be decoded."""
+
+    def __call__(self, cut: Cut, key: int) -> Cut:
+        draft = Draft.of(cut)
+        self.change(draft, key)
+        return draft.finish()
+
+    def change(self, draft: Draft, key: int) -> None:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class PerBatch:
     """Marks `fn(batch) -> batch` as a transform of whole batches. These come after all others."""
@@ -136,6 +148,9 @@ class Pipeline:
         for transform, salt in zip(self.per_cut, self._salts, strict=True):
             if isinstance(transform, Fbank | Extract):
                 _extract(transform, draft)
+                continue
+            if isinstance(transform, DraftTransform) and _is_ours(transform):
+                transform.change(draft, derive(salt, key=key))
                 continue
             cut = (
                 transform(draft.finish(), derive(salt, key=key))

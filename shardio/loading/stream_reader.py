@@ -13,9 +13,8 @@ from types import SimpleNamespace
 from typing import IO, Any, NamedTuple, cast
 
 import msgspec
-import numpy as np
 
-from shardio.errors import CodecError, DatasetError
+from shardio.errors import DatasetError
 from shardio.loading.buffers import Pool
 from shardio.loading.collate import BadRow, collate
 from shardio.loading.decoding import Decoder
@@ -99,13 +98,11 @@ class _StreamDecoder(Decoder):
     def __init__(self, opening: Opening, sample_rate: int | None) -> None:
         super().__init__(cast(Any, SimpleNamespace(names=[opening.source])), opening.fields, sample_rate, [])
 
-    def _fill(
-        self, cut_id: str, source: int, member: Any, decode: Callable[..., Any], out: np.ndarray
-    ) -> None:
-        try:
-            decode(member.data, out)
-        except CodecError as error:
-            raise DatasetError(f"Cut {cut_id!r} in the stream: {error}") from None
+    def _read(self, source: int, member: Any) -> bytes:
+        return member.data
+
+    def _place(self, source: int, member: Any) -> str:
+        return "the stream"
 
 
 class _Source:

@@ -9,7 +9,8 @@ import numpy as np
 
 from shardio.codecs.resample import to_samples
 from shardio.cut import Cut, Supervision
-from shardio.loading.pipeline import Transform
+from shardio.loading.decoding import Draft, Pending
+from shardio.loading.pipeline import DraftTransform
 from shardio.store.manifest import Field
 from shardio.transforms.common import check_range
 
@@ -18,7 +19,7 @@ SLACK = 1e-3
 
 
 @dataclass(frozen=True)
-class Crop(Transform):
+class Crop(DraftTransform):
     """Keep a random `duration` seconds of each longer cut.
 
     Audio, further recordings, features and other arrays that run along time are sliced alike, from a frame's
@@ -38,12 +39,11 @@ class Crop(Transform):
     def length(self, samples: np.ndarray, rates: np.ndarray, keys: np.ndarray) -> np.ndarray:
         return np.minimum(samples, self._samples(rates))
 
-    def __call__(self, cut: Cut, key: int) -> Cut:
-        rate = cut.sample_rate
+    def change(self, draft: Draft, key: int) -> None:
+        cut, arrays, rate = draft.cut, draft.pending, draft.cut.sample_rate
         samples, kept = to_samples(cut.duration, rate), int(self._samples(rate))
         if samples <= kept:
-            return cut
-        arrays = cut.arrays()
+            return
         shifts = {name: self._shift(name, array, samples, rate) for name, array in arrays.items()}
         hops = [max(round(shift), 1) for name, shift in shifts.items() if shift and not self._is_audio(name)]
         hop = math.lcm(*hops)
@@ -51,10 +51,9 @@ class Crop(Transform):
         for name, array in arrays.items():
             if shift := shifts[name]:
                 part = slice(round(first / shift), round(first / shift) + max(round(kept / shift), 1))
-                cut[name] = array[..., part] if self._is_audio(name) else array[part]
+                arrays[name] = array.part(-1 if self._is_audio(name) else 0, part)
         cut.duration = kept / rate
         self._crop_supervisions(cut, first / rate)
-        return cut
 
     def _samples(self, rates: Any) -> Any:
         """Rounded down, so that `n` crops always fit a budget of `n * duration`."""
@@ -63,14 +62,14 @@ class Crop(Transform):
     def _is_audio(self, name: str) -> bool:
         return name == "audio" or (name in self._fields and self._fields[name].kind == "audio")
 
-    def _shift(self, name: str, array: Any, samples: int, rate: int) -> float | None:
+    def _shift(self, name: str, array: Pending, samples: int, rate: int) -> float | None:
         """The cut's samples to one step along this array's time axis, if it has one."""
         if self._is_audio(name):
             return samples / max(array.shape[-1], 1)
         spec = self._fields.get(name)
         if spec and spec.frame_shift:
             return spec.frame_shift * rate
-        return samples / max(len(array), 1) if name == "features" else None
+        return samples / max(array.shape[0], 1) if name == "features" else None
 
     @staticmethod
     def _crop_supervisions(cut: Cut, start: float) -> None:

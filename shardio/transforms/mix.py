@@ -59,7 +59,7 @@ class Mix(Transform):
         mix = copy.copy(self)
         if "audio" in fields or "features" not in fields:
             require_audio_alone(self, fields)
-            mix._noise = Noise(self._selection, "audio", _mono)
+            mix._noise = Noise(self._selection, "audio", _mono, by_sample=True)
             return mix
         config = fields["features"].config or {}
         if "preset" not in config and "fbank" not in str(config.get("type")):

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardio.cut import Cut
 from shardio.errors import UsageError
-from shardio.loading.decoding import Decoder
+from shardio.loading.decoding import FLOAT32, Decoder
 from shardio.loading.schedule import Planned
 from shardio.loading.selection import Selection
 from shardio.plan.keys import derive
@@ -22,8 +22,14 @@ MAX_BLOCKS = 64
 
 
 class Noise:
-    def __init__(self, selection: Selection, field: str, convert: Callable[[Cut], np.ndarray]) -> None:
-        """`convert` makes a noise cut, loaded with `field`, into an array whose first axis is time."""
+    def __init__(
+        self, selection: Selection, field: str, convert: Callable[[Cut], np.ndarray], by_sample: bool = False
+    ) -> None:
+        """`convert` makes a noise cut, loaded with `field`, into an array whose first axis is time.
+
+        If it works `by_sample`, noise that is too much to keep is decoded only as far as it is needed.
+        """
+        self._in_parts = by_sample and FLOAT32.itemsize * int(selection.corpus.samples.sum()) > CACHE_BYTES
         self._selection, self._fields, self._convert = selection, selection.fields([field]), convert
         self._blocks: dict[int, list[Any]] = {}
         self._arrays: dict[tuple[int, int], np.ndarray] = {}
@@ -37,25 +43,34 @@ class Noise:
         pieces: list[np.ndarray] = []
         misses = itertools.count()
         for number in itertools.count():
-            array = self._array(derive(key, number) % len(self._selection.corpus), rate)
-            start = 0 if pieces else key % (max(len(array) - length, 0) + 1)
-            pieces.append(array[start : start + length])
+            cut = derive(key, number) % len(self._selection.corpus)
+            pieces.append(self._piece(cut, rate, length, 0 if pieces else key))
             length -= len(pieces[-1])
             if not length:
                 break
-            if not len(array) and next(misses) > 100:
+            if not len(pieces[-1]) and next(misses) > 100:
                 raise UsageError(f"The cuts of {self._selection.names[0]} are too short to serve as noise.")
         return np.concatenate(pieces)
 
-    def _array(self, cut: int, rate: int) -> np.ndarray:
+    def _piece(self, cut: int, rate: int, length: int, key: int) -> np.ndarray:
+        """Up to so many rows of one cut, from a place that `key` picks."""
+
+        def wanted(rows: int) -> slice:
+            start = key % (max(rows - length, 0) + 1)
+            return slice(start, start + length)
+
         if (cut, rate) not in self._arrays:
             with self._selection.readers() as readers:
                 draft = Decoder(self._selection, self._fields, rate, readers).draft(self._planned(cut))
+                audio = draft.pending["audio"] if self._in_parts else None
+                if audio and audio.seeks and audio.shape[-1] > length:
+                    draft.pending["audio"] = audio.part(-1, wanted(audio.shape[-1]))
+                    return self._convert(draft.finish())
                 array = self._convert(draft.finish())
             while self._arrays and self._bytes + array.nbytes > CACHE_BYTES:
                 self._bytes -= self._arrays.pop(next(iter(self._arrays))).nbytes
             self._arrays[cut, rate], self._bytes = array, self._bytes + array.nbytes
-        return self._arrays[cut, rate]
+        return self._arrays[cut, rate][wanted(len(self._arrays[cut, rate]))]
 
     def _planned(self, cut: int) -> Planned:
         corpus, first = self._selection.corpus, cut - cut % BLOCK

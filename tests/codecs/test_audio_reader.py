@@ -255,3 +255,37 @@ def test_a_long_recording_is_read_in_flat_memory(convert, monkeypatch, suffix):
         assert reader.frames == len(whole) and tracemalloc.get_traced_memory()[1] < whole.nbytes / 4
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("recipe", EVERY)
+def test_a_part_of_a_member_is_that_part_of_the_whole(convert, recipe):
+    data = convert(*recipe).read_bytes()
+    frames, rate, channels = check(data)
+    whole = np.empty((channels, frames), np.float32)
+    decode_into(data, whole, rate)
+    for start, stop in (0, 1), (0, 9000), (4096, 4097), (frames // 3, frames - 1), (frames - 5, frames):
+        part = np.empty((channels, stop - start), np.float32)
+        decode_into(data, part, rate, frames, start)
+        np.testing.assert_array_equal(part, whole[:, start:stop])
+    with pytest.raises(CodecError, match="expected"):
+        decode_into(data, np.empty((channels, 10), np.float32), rate, frames + 5, frames - 5)
+
+
+@pytest.mark.parametrize("options", ["-0 --no-seektable", "-8 -S 1s", "-b 16 -S 7x", "lying"])
+def test_flac_seeks_exactly_through_silence_and_noise(program, tmp_path, options):
+    """Its frames differ a thousandfold in size, which misleads a search by bytes. So may a seek table."""
+    rng = np.random.default_rng(0)
+    gains = np.repeat(rng.choice([0, 0, 3, 9000], 40), 20_011)
+    samples = (gains * rng.normal(size=len(gains))).clip(-32768, 32767).astype(np.int16)
+    soundfile.write(tmp_path / "a.wav", samples, 16000)
+    flags = ("-S 9x" if options == "lying" else options).split()
+    subprocess.run([program("flac"), "-s", *flags, tmp_path / "a.wav"], check=True)
+    data = bytearray((tmp_path / "a.flac").read_bytes())
+    if options == "lying":
+        assert data[42] == 3, "the seek table comes first"
+        for at in range(46 + 18 + 8, 46 + 9 * 18, 18):
+            data[at : at + 8] = (int.from_bytes(data[at : at + 8], "big") * 2 // 3).to_bytes(8, "big")
+    part = np.empty(300, np.float32)
+    for start in [*rng.integers(len(samples) - 300, size=400).tolist(), len(samples) - 300]:
+        decode_into(bytes(data), part, 16000, len(samples), start)
+        np.testing.assert_array_equal(part * 32768, samples[start : start + 300])

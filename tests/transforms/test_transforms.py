@@ -217,3 +217,26 @@ def test_a_subclass_of_our_transforms_gets_seeded_globals_too(shards):
         return record(ShardDataset(shards, max_duration=12, fields=["audio"], transforms=[Wobble()]))
 
     assert epoch() == epoch()
+
+
+@pytest.mark.parametrize("options", [{}, {"sample_rate": 8000}, {"max_duration": None}])
+def test_cropping_before_decoding_gives_what_cropping_after_it_does(shards, options):
+    class Late(Crop):
+        def __call__(self, cut, key):
+            assert cut.audio is not None
+            return super().__call__(cut, key)
+
+    early, late = (
+        record(ShardDataset(shards, transforms=[kind(1.0)], **{"max_duration": 12, **options}))
+        for kind in (Crop, Late)
+    )
+    assert early == late
+
+
+def test_noise_that_is_decoded_in_parts_is_the_same_noise(shards, monkeypatch):
+    def epoch():
+        return record(ShardDataset(shards, max_duration=12, fields=["audio"], transforms=[Mix(shards, p=1)]))
+
+    kept = epoch()
+    monkeypatch.setattr("shardio.transforms.noise.CACHE_BYTES", 100_000)
+    assert epoch() == kept

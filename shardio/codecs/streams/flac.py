@@ -41,23 +41,25 @@ class Info(NamedTuple):
         return self.frames > 0 and self.bits <= 24
 
 
-def decode(data: bytes, info: Info, out: np.ndarray | None = None) -> np.ndarray:
-    """Decode a whole file: to integers, or into `out`, which is contiguous and has room for just that."""
+def decode(data: bytes, info: Info, out: np.ndarray | None = None, start: int = 0) -> np.ndarray:
+    """Decode a whole file to integers; or fill `out`, which is contiguous, from frame `start` on."""
     if out is None:
         out = np.empty((info.frames, info.channels), dtype_of(info.bits))
     read, array_type = _READERS[out.dtype.char]
-    source = ffi.from_buffer(data)
+    source, stop = ffi.from_buffer(data), start + len(out)
     decoder = lib.ma_dr_flac_open_memory(source, len(data), ffi.NULL)
     if not decoder:
         raise CodecError("the FLAC header is truncated or damaged")
     try:
-        if decoder.channels * info.frames != out.size:
+        if decoder.channels * len(out) != out.size:
             raise CodecError("the FLAC header is damaged")
-        frames = read(decoder, info.frames, ffi.from_buffer(array_type, out, require_writable=True))
-        if frames == info.frames:
-            frames += read(decoder, 1 << 36, ffi.NULL)  # only counts
+        if start and not lib.ma_dr_flac_seek_to_pcm_frame(decoder, start):
+            raise CodecError(f"the audio is truncated or damaged before frame {start}")
+        end = start + read(decoder, len(out), ffi.from_buffer(array_type, out, require_writable=True))
+        if end == info.frames:
+            end += read(decoder, 1 << 36, ffi.NULL)  # only counts
     finally:
         lib.ma_dr_flac_close(decoder)
-    if frames != info.frames:  # dr_flac drops a frame whose checksum fails
-        raise truncated(frames, info.frames, "frames")
+    if end != stop:  # dr_flac drops a frame whose checksum fails
+        raise truncated(end, info.frames, "frames")
     return out
