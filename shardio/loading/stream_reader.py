@@ -161,18 +161,13 @@ class _Source:
         members = {name: _Held(self._member(self._read(tar.BLOCK)), shape) for name, shape in shapes.items()}
         return StoredCut(json, {}, cast(dict[str, Member], members)), record.shardio
 
-    def _member(self, header: bytes) -> bytes:
-        try:
-            name, size = header[:100].rstrip(b"\0").decode("ascii"), int(header[124:135], 8)
-            digest = int(header[157:257].removeprefix(tar.CHECKSUM_PREFIX)[:16], 16)
-            if size < 0 or header != tar.header(name, size, digest, header[156:157]):
-                raise ValueError
-        except ValueError:
-            raise self._error("is damaged: a member's header is wrong or missing") from None
-        data = self._read(size)
-        if checksum(data) != digest:
-            raise self._error(f"is damaged: the checksum of {name} does not match")
-        self._read(-size % tar.BLOCK)
+    def _member(self, block: bytes) -> bytes:
+        if not (header := tar.parse(block)):
+            raise self._error("is damaged: a member's header is wrong or missing")
+        data = self._read(header.size)
+        if checksum(data) != header.digest:
+            raise self._error(f"is damaged: the checksum of {header.name} does not match")
+        self._read(-header.size % tar.BLOCK)
         return data
 
     def _end(self, size: int) -> None:

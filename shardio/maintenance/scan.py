@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -22,12 +21,6 @@ from shardio.store.record import decode_record, key_of
 
 MAX_LABEL = 1 << 24
 
-_HEADER = re.compile(
-    rb"(?P<name>[!-~]+)\0*0000644\x000000000\x000000000\0(?P<size>[0-7]{11})\0.{20}(?P<kind>[0g])"
-    rb"xxh3:[0-9a-f]{16}(?P<note>(?: [0-9]{1,12}){3})?\0",
-    re.DOTALL,
-)
-
 
 class _Member(NamedTuple):
     name: str
@@ -44,8 +37,8 @@ def read_label(folder: Folder, path: str) -> AddedLabel | None:
             return None
         if head[:2] == b"\x1f\x8b":
             return None
-        match = _HEADER.match(head)
-        data = head + file.read(min(tar.room(int(match["size"], 8)), MAX_LABEL) if match else 0)
+        header = tar.parse(head)
+        data = head + file.read(min(tar.room(header.size), MAX_LABEL) if header else 0)
     try:
         return _label(_member(Sweep(lambda offset, size: data[offset : offset + size], len(data)), 0, b"g"))
     except ValueError as error:
@@ -79,16 +72,14 @@ def _members(sweep: Sweep, offset: int, size: int) -> Iterator[_Member]:
 
 
 def _member(sweep: Sweep, offset: int, kind: bytes) -> _Member:
-    """The header must be the very one that we would write for the data."""
-    head = sweep.take(offset, tar.BLOCK)
-    match = _HEADER.match(head)
-    if not match or len(head) < tar.BLOCK:
+    header = tar.parse(sweep.take(offset, tar.BLOCK))
+    if not header or header.kind != kind:
         raise ValueError(f"byte {offset} does not start one of our members")
-    name, size, note = match["name"].decode(), int(match["size"], 8), match["note"] or b""
+    name, size, digest, _, note = header
     data, padding = sweep.take(offset + tar.BLOCK, size), tar.padding(size)
     if len(data) < size:
         raise ValueError(f"it is cut off inside {name}")
-    if head != tar.header(name, size, checksum(data), kind, note):
+    if checksum(data) != digest:
         raise ValueError(f"the checksum of {name}, at byte {offset}, does not match")
     if sweep.take(offset + tar.BLOCK + size, len(padding)) != padding:
         raise ValueError(f"it is cut off, or altered, after {name}")

@@ -1,7 +1,8 @@
-"""Writing plain ustar archives whose members carry their own checksums."""
+"""Plain ustar archives whose members carry their own checksums."""
 
+import re
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -12,6 +13,20 @@ BLOCK = 512
 END = bytes(2 * BLOCK)
 MAX_MEMBER = (1 << 33) - 1  # what the header's eleven octal digits can say
 CHECKSUM_PREFIX = b"xxh3:"
+
+_HEADER = re.compile(
+    rb"([!-~]{1,100})\0*0000644\x000000000\x000000000\0([0-7]{11})\0.{20}([0g])"
+    rb"xxh3:([0-9a-f]{16})((?: [0-9]{1,12}){3})?\0",
+    re.DOTALL,
+)
+
+
+class Header(NamedTuple):
+    name: str
+    size: int
+    digest: int
+    kind: bytes
+    note: bytes
 
 
 def padding(size: int) -> bytes:
@@ -29,6 +44,14 @@ def header(name: str, size: int, digest: int, kind: bytes = b"0", note: bytes = 
     after = kind + (b"%s%016x%s" % (CHECKSUM_PREFIX, digest, note)).ljust(100, b"\0") + b"ustar\x0000"
     total = zlib.adler32(before + b" " * 8 + after, 0) & 0xFFFF  # its low half is the sum of the bytes
     return (b"%s%06o\0 %s" % (before, total, after)).ljust(BLOCK, b"\0")
+
+
+def parse(block: bytes) -> Header | None:
+    """What a block says, if it is to the last byte a header that we would write."""
+    if not (match := _HEADER.match(block)):
+        return None
+    found = Header(match[1].decode(), int(match[2], 8), int(match[4], 16), match[3], match[5] or b"")
+    return found if header(*found) == block else None
 
 
 def member(name: str, data: bytes, kind: bytes = b"0") -> bytes:

@@ -1,5 +1,8 @@
 """Which cuts reach the dataset, and in what order."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from exporting import RATE, cuts, export, files, lhotse_manifest, manifest, noise, rejected, stored, write
@@ -103,3 +106,21 @@ def test_staging_is_freed_as_shards_are_written(dest, small_groups, monkeypatch)
     monkeypatch.setattr(pipeline, "stage", watched)
     export(cuts(120), dest, cuts_per_shard=3)
     assert len(staged) >= 30 and max(staged) <= 6 and len(manifest(dest)["shards"]) == 40
+
+
+def test_cuts_of_their_own_recordings_are_packed_early_and_alike_in_any_order(tmp_path, dest, monkeypatch):
+    from shardio.exporter import pipeline
+
+    def slow_at_times(folder, staging, rows, labels, *names):
+        staged.append(len(list(staging.glob("*.staged"))))
+        time.sleep(0.2 * (labels[0].shard % 7 == 0))
+        return pack(folder, staging, rows, labels, *names)
+
+    staged, pack = [], pipeline.pack
+    monkeypatch.setattr("shardio.exporter.catalog.TASK_COST", (2.0, 2.0))
+    monkeypatch.setattr(pipeline, "pack", slow_at_times)
+    export(cuts(120), dest, cuts_per_shard=3, jobs=1)
+    assert len(staged) == 40 and max(staged) <= 8
+    with ThreadPoolExecutor(4) as threads:
+        export(cuts(120), tmp_path / "threads", cuts_per_shard=3, executor=threads)
+    assert files(tmp_path / "threads") == files(dest)
