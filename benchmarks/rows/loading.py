@@ -11,7 +11,7 @@ from benchmarks.results import TWICE, Goal, Result, speeds
 from benchmarks.settings import Settings
 
 CORPORA = ("read", "short")
-LHOTSE_MODES = {"Lhotse, streaming": "streaming", "Lhotse, indexed": "indexed"}
+LHOTSE_MODES = {"Lhotse, streaming": "streaming", "Lhotse, indexed": "indexed", "Lhotse, lazy": "lazy"}
 UNTUNED = "Untuned Lhotse"
 DECODER, ZSTD_DECODER, DECODER_AND_FFT = (
     "the decoder alone",

@@ -17,6 +17,9 @@ from shardio.errors import CodecError
 
 __all__ = ["CODECS", "Audio", "Encoded", "decode_into", "encode", "suffix"]
 
+FLAC_MAX_CHANNELS = 8
+FLAC_MAX_RATE = 655_350
+
 
 @dataclass(frozen=True)
 class Encoded:
@@ -91,8 +94,8 @@ def _encoded(audio: Audio, data: bytes, name: str, cut_in_depth: bool = False) -
 
 def _fits_flac(audio: Audio) -> bool:
     """Above 65,535 Hz, a FLAC frame states its rate in tens."""
-    rate_fits = audio.rate <= 0xFFFF or (audio.rate <= writers.FLAC_MAX_RATE and audio.rate % 10 == 0)
-    return rate_fits and audio.channels <= writers.FLAC_MAX_CHANNELS
+    rate_fits = audio.rate <= 0xFFFF or (audio.rate <= FLAC_MAX_RATE and audio.rate % 10 == 0)
+    return rate_fits and audio.channels <= FLAC_MAX_CHANNELS
 
 
 def _as_flac_integers(audio: Audio) -> Audio | None:
@@ -114,13 +117,15 @@ def _encode_auto(audio: Audio) -> Encoded:
 
 
 def _encode_flac(audio: Audio) -> Encoded:
+    from shardio.codecs.flac_writer import write_flac
+
     if not _fits_flac(audio):
         raise CodecError(
             f"FLAC cannot hold {audio.channels} channels at {audio.rate} Hz. Use --audio auto, wav or zstd"
         )
     exact = _as_flac_integers(audio)
     stored = exact or audio.quantize(24)
-    return _encoded(stored, writers.write_flac(stored), "flac", cut_in_depth=exact is None)
+    return _encoded(stored, write_flac(stored), "flac", cut_in_depth=exact is None)
 
 
 def _encode_wav(audio: Audio) -> Encoded:

@@ -1,53 +1,14 @@
-"""Samples as FLAC, WAV and Ogg Opus files. The same samples always give the same bytes."""
+"""Samples as WAV and Ogg Opus files. The same samples always give the same bytes."""
 
-import functools
 import io
 import struct
-import threading
-from typing import Any
 
 import numpy as np
 
 from shardio.codecs.pcm import Audio
 from shardio.errors import CodecError
 
-FLAC_MAX_CHANNELS = 8
-FLAC_MAX_RATE = 655_350
-# Level 2 uses fixed predictors. On speech it is 2% larger than level 5, and quicker to write and to read.
-_FLAC_LEVEL = 2 / 8
-_FLAC_8, _FLAC_16, _FLAC_24 = 0x170001, 0x170002, 0x170003  # libsndfile's names for them
 _OPUS_LAYOUTS = ("mono", "stereo")
-
-
-def write_flac(audio: Audio) -> bytes:
-    """Integer samples of at most 24 bits. `soundfile.SoundFile` would add a twentieth to the time."""
-    from soundfile import _ffi as ffi
-    from soundfile import _snd as library
-
-    format = _FLAC_8 if audio.bits <= 8 else _FLAC_16 if audio.bits <= 16 else _FLAC_24
-    info = ffi.new("SF_INFO*", {"samplerate": audio.rate, "channels": audio.channels, "format": format})
-    kind = "short" if audio.samples.itemsize == 2 else "int"
-    samples = ffi.from_buffer(f"{kind}[]", np.ascontiguousarray(audio.samples))
-    output = _output(threading.get_ident())
-    output.file.truncate(output.file.seek(0))
-    with output.checked():
-        sound = library.sf_open_virtual(output.callbacks, library.SFM_WRITE, info, ffi.NULL)
-        try:
-            library.sf_command(sound, library.SFC_SET_COMPRESSION_LEVEL, ffi.new("double*", _FLAC_LEVEL), 8)
-            if getattr(library, f"sf_writef_{kind}")(sound, samples, audio.frames) != audio.frames:
-                reason = ffi.string(library.sf_strerror(sound)).decode()
-                raise CodecError(f"cannot write FLAC at {audio.rate} Hz: {reason}")
-        finally:
-            library.sf_close(sound)
-    return output.file.getvalue()
-
-
-@functools.lru_cache(64)
-def _output(thread: int) -> Any:
-    """Callbacks are slow to make, so each thread keeps its own."""
-    from shardio.codecs.virtual_io import VirtualFile
-
-    return VirtualFile(io.BytesIO())
 
 
 def write_wav(audio: Audio) -> bytes:

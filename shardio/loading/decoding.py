@@ -48,10 +48,11 @@ class Pending(NamedTuple):
         """A slice along the first axis (0) or the last (-1). Only that is decoded, if possible."""
         start, stop, _ = wanted.indices(self.shape[axis])
         if self.seeks and axis == -1 and start < stop:
-            shape = (*self.shape[:-1], stop - start)
-            return Pending(shape, self.dtype, lambda out: self.fill(out, start), self.rate)
-        values = self.tensor()
-        return Pending.of(values[..., wanted] if axis else values[wanted])._replace(rate=self.rate)
+            values = np.empty((*self.shape[:-1], stop - start), self.dtype)
+            self.fill(values, start)  # now, so that a batch does not hold on to all its cuts' bytes
+        else:
+            values = self.tensor().numpy()[(..., wanted) if axis else wanted]
+        return Pending.of(values)._replace(rate=self.rate)
 
     def tensor(self) -> torch.Tensor:
         if self.ready is not None:

@@ -86,7 +86,7 @@ class Pipeline:
             for number in range(len(self.per_cut))
         ]
         self.may_draw = bool(self.per_batch) or not all(map(_is_ours, self.per_cut))
-        """Whether a transform might use the global random generators, or mix channels down."""
+        """Whether a transform might use the global random generators."""
 
     @property
     def resizes(self) -> bool:
@@ -115,7 +115,8 @@ class Pipeline:
             rates, channels = selection.distinct("sample_rate"), selection.distinct("channels")
             if len(rates) > 1 and not self.sample_rate:
                 raise UsageError(f"The audio has several rates, {rates} Hz. Choose one with sample_rate=.")
-            if len(channels) > 1 and not self.may_draw:  # else a transform may yet mix them down
+            is_plain = not self.per_batch and all(isinstance(item, Fbank) for item in self.per_cut)
+            if len(channels) > 1 and is_plain:  # else a transform may yet mix them down
                 raise UsageError(
                     f"The cuts have {channels} channels, which cannot share a batch. Choose some with "
                     "where=lambda c: c.channels == 1, or export with --channel."

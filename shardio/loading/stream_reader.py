@@ -8,7 +8,6 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from itertools import islice
 from types import SimpleNamespace
 from typing import IO, Any, NamedTuple, cast
 
@@ -65,11 +64,16 @@ def _ahead(make: Callable[[_Step], Any], steps: Iterator[_Step]) -> Iterator[Any
     with ThreadPoolExecutor(AHEAD, thread_name_prefix="shardio-decode") as threads:
         while True:
             try:
-                coming += (threads.submit(make, step) for step in islice(steps, AHEAD + 1 - len(coming)))
+                step = next(steps)
+            except StopIteration:
+                break
             except Exception as error:  # it is raised in its turn, after the whole steps before it
                 failure = error
-            if not coming:
                 break
+            coming.append(threads.submit(make, step))
+            if len(coming) > AHEAD:
+                yield coming.popleft().result()
+        while coming:
             yield coming.popleft().result()
     if failure:
         raise failure

@@ -27,9 +27,9 @@ class Noise:
     ) -> None:
         """`convert` makes a noise cut, loaded with `field`, into an array whose first axis is time.
 
-        If it works `by_sample`, noise that is too much to keep is decoded only as far as it is needed.
+        If it works `by_sample`, a cut that finds no room in the cache is decoded only where it is needed.
         """
-        self._in_parts = by_sample and FLOAT32.itemsize * int(selection.corpus.samples.sum()) > CACHE_BYTES
+        self._by_sample = by_sample
         self._selection, self._fields, self._convert = selection, selection.fields([field]), convert
         self._blocks: dict[int, list[Any]] = {}
         self._arrays: dict[tuple[int, int], np.ndarray] = {}
@@ -62,10 +62,11 @@ class Noise:
         if (cut, rate) not in self._arrays:
             with self._selection.readers() as readers:
                 draft = Decoder(self._selection, self._fields, rate, readers).draft(self._planned(cut))
-                audio = draft.pending["audio"] if self._in_parts else None
-                if audio and audio.seeks and audio.shape[-1] > length:
-                    draft.pending["audio"] = audio.part(-1, wanted(audio.shape[-1]))
-                    return self._convert(draft.finish())
+                if self._by_sample and (audio := draft.pending["audio"]).seeks:
+                    samples = audio.shape[-1]
+                    if samples > length and self._bytes + samples * FLOAT32.itemsize > CACHE_BYTES:
+                        draft.pending["audio"] = audio.part(-1, wanted(samples))
+                        return self._convert(draft.finish())
                 array = self._convert(draft.finish())
             while self._arrays and self._bytes + array.nbytes > CACHE_BYTES:
                 self._bytes -= self._arrays.pop(next(iter(self._arrays))).nbytes

@@ -14,6 +14,7 @@ import soundfile
 from shardio.codecs import streams
 from shardio.codecs.audio import Audio, decode_into
 from shardio.codecs.reader import AudioReader, check
+from shardio.codecs.streams.ffmpeg import Demuxer
 from shardio.errors import CodecError
 
 QUIET, LOUD = "-af volume=0.7:precision=double", "-af volume=9:precision=double"
@@ -289,3 +290,20 @@ def test_flac_seeks_exactly_through_silence_and_noise(program, tmp_path, options
     for start in [*rng.integers(len(samples) - 300, size=400).tolist(), len(samples) - 300]:
         decode_into(bytes(data), part, 16000, len(samples), start)
         np.testing.assert_array_equal(part * 32768, samples[start : start + 300])
+
+
+@pytest.mark.parametrize("dropped", [slice(0, 2), slice(0, 40), slice(9, 12)])
+def test_flac_whose_blocks_are_misnumbered_gives_the_right_part(voice, dropped):
+    """As one that was cut out of another, with the count in its header put right."""
+    file = io.BytesIO()
+    soundfile.write(file, np.tile(voice[:, 0], 4), 16000, format="FLAC")
+    blocks = [bytes(packet) for packet in Demuxer(file, "flac").packets()]
+    head = bytearray(file.getvalue()[: -sum(map(len, blocks))])
+    frames = 4 * len(voice) - 4096 * len(blocks[dropped])
+    del blocks[dropped]
+    head[22:26] = frames.to_bytes(4, "big")
+    data, whole, part = b"".join([head, *blocks]), np.empty(frames, np.float32), np.empty(50, np.float32)
+    decode_into(data, whole, 16000)
+    for start in range(1, frames - 50, 997):
+        decode_into(data, part, 16000, frames, start)
+        np.testing.assert_array_equal(part, whole[start : start + 50])

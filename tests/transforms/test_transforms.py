@@ -10,6 +10,7 @@ from corpora import RATE, ids_of, noise, number_of, record
 
 import shardio
 from shardio import Crop, Cut, DataLoader, Fbank, Mix, ShardDataset, SpecAugment, Speed, Supervision, Volume
+from shardio.codecs.audio import decode_into
 
 
 def tone(hertz, samples, rate=RATE):
@@ -219,24 +220,40 @@ def test_a_subclass_of_our_transforms_gets_seeded_globals_too(shards):
     assert epoch() == epoch()
 
 
+@pytest.fixture
+def starts(monkeypatch):
+    """The frames from which members are decoded."""
+    seen = []
+
+    def spy(data, out, rate, frames, start):
+        seen.append(start)
+        decode_into(data, out, rate, frames, start)
+
+    monkeypatch.setattr("shardio.codecs.audio.decode_into", spy)
+    return seen
+
+
 @pytest.mark.parametrize("options", [{}, {"sample_rate": 8000}, {"max_duration": None}])
-def test_cropping_before_decoding_gives_what_cropping_after_it_does(shards, options):
+def test_cropping_before_decoding_gives_what_cropping_after_it_does(shards, starts, options):
     class Late(Crop):
         def __call__(self, cut, key):
             assert cut.audio is not None
             return super().__call__(cut, key)
 
-    early, late = (
-        record(ShardDataset(shards, transforms=[kind(1.0)], **{"max_duration": 12, **options}))
-        for kind in (Crop, Late)
-    )
-    assert early == late
+    def epoch(crop):
+        return record(ShardDataset(shards, transforms=[crop], **{"max_duration": 12, **options}))
+
+    late = epoch(Late(1.0))
+    assert not any(starts)
+    assert epoch(Crop(1.0)) == late
+    assert any(starts) == ("sample_rate" not in options)
 
 
-def test_noise_that_is_decoded_in_parts_is_the_same_noise(shards, monkeypatch):
+def test_noise_that_is_decoded_in_parts_is_the_same_noise(shards, starts, monkeypatch):
     def epoch():
         return record(ShardDataset(shards, max_duration=12, fields=["audio"], transforms=[Mix(shards, p=1)]))
 
     kept = epoch()
+    assert not any(starts)
     monkeypatch.setattr("shardio.transforms.noise.CACHE_BYTES", 100_000)
-    assert epoch() == kept
+    assert epoch() == kept and any(starts)

@@ -1,6 +1,6 @@
 """FLAC through dr_flac, the quickest decoder that we know. miniaudio carries it."""
 
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from _miniaudio import ffi, lib  # the `miniaudio` module around it is slow to import, and copies samples
@@ -10,6 +10,7 @@ from shardio.codecs.formats import skip_tags
 from shardio.codecs.streams.base import dtype_of
 from shardio.errors import CodecError
 
+_ALL = 1 << 36
 _READERS = {
     "f": (lib.ma_dr_flac_read_pcm_frames_f32, ffi.typeof("float[]")),
     "h": (lib.ma_dr_flac_read_pcm_frames_s16, ffi.typeof("short[]")),
@@ -46,20 +47,31 @@ def decode(data: bytes, info: Info, out: np.ndarray | None = None, start: int = 
     if out is None:
         out = np.empty((info.frames, info.channels), dtype_of(info.bits))
     read, array_type = _READERS[out.dtype.char]
-    source, stop = ffi.from_buffer(data), start + len(out)
-    decoder = lib.ma_dr_flac_open_memory(source, len(data), ffi.NULL)
-    if not decoder:
-        raise CodecError("the FLAC header is truncated or damaged")
-    try:
+    with _opened(data) as decoder:
         if decoder.channels * len(out) != out.size:
             raise CodecError("the FLAC header is damaged")
-        if start and not lib.ma_dr_flac_seek_to_pcm_frame(decoder, start):
-            raise CodecError(f"the audio is truncated or damaged before frame {start}")
-        end = start + read(decoder, len(out), ffi.from_buffer(array_type, out, require_writable=True))
+        if start and _is_numbered_rightly(data, info):
+            end = start * lib.ma_dr_flac_seek_to_pcm_frame(decoder, start)
+        else:
+            end = read(decoder, start, ffi.NULL)  # only counts
+        end += read(decoder, len(out), ffi.from_buffer(array_type, out, require_writable=True))
         if end == info.frames:
-            end += read(decoder, 1 << 36, ffi.NULL)  # only counts
-    finally:
-        lib.ma_dr_flac_close(decoder)
-    if end != stop:  # dr_flac drops a frame whose checksum fails
+            end += read(decoder, _ALL, ffi.NULL)
+    if end != start + len(out):  # dr_flac drops a frame whose checksum fails
         raise truncated(end, info.frames, "frames")
     return out
+
+
+def _is_numbered_rightly(data: bytes, info: Info) -> bool:
+    """A seek goes by the numbers of the blocks, which are off in a file that was cut out of another."""
+    with _opened(data) as decoder:
+        found = lib.ma_dr_flac_seek_to_pcm_frame(decoder, info.frames - 1)
+        return bool(found) and lib.ma_dr_flac_read_pcm_frames_s32(decoder, 2, ffi.NULL) == 1
+
+
+def _opened(data: bytes) -> Any:
+    """A decoder, for a `with` statement. It reads `data` in place."""
+    decoder = lib.ma_dr_flac_open_memory(ffi.from_buffer(data), len(data), ffi.NULL)
+    if not decoder:
+        raise CodecError("the FLAC header is truncated or damaged")
+    return ffi.gc(decoder, lib.ma_dr_flac_close)
