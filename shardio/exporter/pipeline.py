@@ -163,7 +163,9 @@ class Pipeline:
     def _arrange(self, new: np.ndarray) -> tuple[np.ndarray, int]:
         """The carry and the new rows in their final order, and how many of them no later cut can precede."""
         if self._settings.shuffle:
-            rows = np.concatenate([self._carry, new[np.lexsort((new["place"], new["draw"]))]])
+            # Lone cuts come shuffled. Left in that order, the carry keeps only the last tasks' files staged.
+            order = np.lexsort((new["place"], new["draw"])) if self._scatter else slice(None)
+            rows = np.concatenate([self._carry, new[order]])
             return rows, len(rows)
         rows = np.concatenate([self._carry, new])
         rows = rows[np.argsort(rows["place"], kind="stable")]
