@@ -11,7 +11,7 @@ The others of `KINDS` each differ from these in what their name says.
 import json
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +94,10 @@ class Corpus:
     @property
     def seconds(self) -> float:
         return float(self.durations.sum())
+
+    def repeated(self, times: int) -> "Corpus":
+        """The cuts of a copy that was enlarged so many times."""
+        return replace(self, durations=np.tile(self.durations, times))
 
 
 def corpus(settings: Settings, name: str) -> Corpus:

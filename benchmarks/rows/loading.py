@@ -105,6 +105,7 @@ def lhotse_modes(source: Callable[[], object], work: str, **options: object) -> 
     return {
         title: lambda mode=mode: call("with_lhotse.epoch", source(), mode, work, **options)
         for title, mode in LHOTSE_MODES.items()
+        if (mode, work) != ("lazy", "stored")  # it fails on features that came from `compute-features`
     }
 
 

@@ -3,43 +3,51 @@
 import contextlib
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks.copies import dataset, repacked
 from benchmarks.corpora import corpus
+from benchmarks.enlarge import enlarged
 from benchmarks.measure import ROOT, Figures, call
-from benchmarks.race import race
+from benchmarks.race import Contenders, race
 from benchmarks.results import TWICE, Goal, Result, speeds
 from benchmarks.settings import Settings
 
 DELAY = 0.02
+TIMES = 5
+LOCAL = "shardio from disk"
 
 
 def http(settings: Settings) -> Result:
     work, speech = "FLAC over HTTP, read", corpus(settings, "read")
-
-    def ours() -> Figures:
-        with _served(dataset(settings, "read")) as url:
-            return call("with_shardio.epoch", url, "audio")
 
     def webdataset() -> Figures:
         folder = repacked(settings, "read", "webdataset")
         with _served(folder) as url:
             return call("with_webdataset.epoch", folder, "audio", url)
 
-    contenders = {
-        "shardio": ours,
-        "webdataset": webdataset,
-        "shardio from disk": lambda: call("with_shardio.epoch", dataset(settings, "read"), "audio"),
-    }
-    standings = race(settings, contenders, speech)
-    goals = {"webdataset": TWICE, "shardio from disk": Goal(0.7, 0.9)}
-    return Result(
-        list(speeds(work, speech.seconds, standings, goals)),
-        {work: standings},
-        f"{DELAY * 1000:g} ms a request. The server shares the cores, but not the count of CPU or memory.",
+    result = Result(
+        note=f"{DELAY * 1000:g} ms a request. The server shares the cores, but not the count of CPU or "
+        "memory. The larger corpus, of hard links, spans several windows, so its spool is used again."
     )
+    small, goals = partial(dataset, settings, "read"), {"webdataset": TWICE, LOCAL: Goal(0.7, 0.9)}
+    result.runs[work] = race(settings, {**_ours(small), "webdataset": webdataset}, speech)
+    result.lines += speeds(work, speech.seconds, result.runs[work], goals)
+
+    work, speech = f"{work}, {TIMES * settings.hours:g} h", speech.repeated(TIMES)
+    result.runs[work] = race(settings, _ours(lambda: enlarged(small(), TIMES)), speech)
+    result.lines += speeds(work, speech.seconds, result.runs[work], goals)
+    return result
+
+
+def _ours(folder: Callable[[], Path]) -> Contenders:
+    def served() -> Figures:
+        with _served(folder()) as url:
+            return call("with_shardio.epoch", url, "audio")
+
+    return {"shardio": served, LOCAL: lambda: call("with_shardio.epoch", folder(), "audio")}
 
 
 @contextlib.contextmanager

@@ -63,11 +63,10 @@ def _other_cases(settings: Settings) -> Iterator[Case]:
     yield "a cold page cache", read, _epochs(lambda: cold(ours()), lambda: cold(theirs()))
 
     large = (lambda: enlarged(ours(), TIMES)), (lambda: enlarged_shar(theirs(), TIMES))
-    durations = np.tile(read.durations, TIMES)
-    yield f"an epoch of {TIMES * settings.hours:g} h", replace(read, durations=durations), _epochs(*large)
+    yield f"an epoch of {TIMES * settings.hours:g} h", read.repeated(TIMES), _epochs(*large)
 
-    least = float(np.quantile(durations, 1 - SPARSE)) + 1e-6
-    sparse = replace(read, durations=durations[durations > least])
+    least = float(np.quantile(read.durations, 1 - SPARSE)) + 1e-6
+    sparse = replace(read, durations=read.durations[read.durations > least]).repeated(TIMES)
     yield f"a sparse where over {TIMES * settings.hours:g} h", sparse, _epochs(*large, longer_than=least)
 
     both = replace(read, name="mixture", durations=np.concatenate([read.durations, short.durations]))
@@ -80,7 +79,7 @@ def _other_cases(settings: Settings) -> Iterator[Case]:
     yield "Shar tars indexed in place", read, _epochs(lambda: _indexed(settings, theirs()), theirs)
 
     long = corpus(settings, "10-minute")
-    crops = replace(long, durations=np.tile(long.durations.clip(max=CROP), CROP_TIMES))
+    crops = replace(long, durations=long.durations.clip(max=CROP)).repeated(CROP_TIMES)
     copies = (
         lambda: enlarged(dataset(settings, long.name, "plain"), CROP_TIMES),
         lambda: enlarged_shar(shar(settings, long.name, features=False), CROP_TIMES),
