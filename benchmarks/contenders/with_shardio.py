@@ -34,9 +34,9 @@ def epoch(
         transforms=transforms,
         where=(lambda c: c.duration > longer_than) if longer_than else None,
     )
-    return consume(
-        _deliveries(loader, "audio" if work in ("audio", "cropped") else "features"), watch, limit, rate
-    )
+    if work == "cropped":  # a crop has no transcript
+        return consume(((*batch["audio"], batch.ids) for batch in loader), watch)
+    return consume(_deliveries(loader, "audio" if work == "audio" else "features"), watch, limit, rate)
 
 
 def single_cuts(source: str, workers: int) -> Figures:
