@@ -61,8 +61,10 @@ def test_ranks_fetch_only_their_share_and_fields(server, shards):
 
 def test_ranges_are_long(large, large_shards):
     batches(f"{large.url}/shards", 2, max_duration=100, fields=["audio"])
-    sizes = [request.size for request in large.log if request.path.endswith(".tar")]
-    assert len(sizes) == 6 and min(sizes) > 3e6
+    requests = [request for request in large.log if request.path.endswith(".tar")]
+    tars = {path.name: path.stat().st_size for path in large_shards.glob("cuts-*.tar")}
+    assert len(requests) == len(tars) == 6
+    assert all(request.size > 0.99 * tars[request.path.rpartition("/")[2]] for request in requests)
 
 
 def test_the_next_window_is_fetched_ahead_and_no_more(large, large_shards, small_windows):
