@@ -35,11 +35,11 @@ RECENT_BYTES = 512 << 20
 # A killed process cleans up nothing. This one, detached from it, waits until nobody holds the folder.
 _JANITOR = """
 import fcntl, os, sys
-if not os.fork():
-    fcntl.flock(os.open(sys.argv[1] + "/lock", os.O_RDWR), fcntl.LOCK_EX)
-    import shutil
-    shutil.rmtree(sys.argv[1], ignore_errors=True)
+fcntl.flock(os.open(sys.argv[1] + "/lock", os.O_RDWR), fcntl.LOCK_EX)
+import shutil
+shutil.rmtree(sys.argv[1], ignore_errors=True)
 """
+_DETACHED = ["/bin/sh", "-c", '"$@" &', "sh"]
 
 
 class Spool:
@@ -123,7 +123,7 @@ def _hold(folder: Path) -> None:
         atexit.register(_let_go, folder, lock)
         if is_new:
             null = subprocess.DEVNULL
-            command = [sys.executable, "-I", "-S", "-c", _JANITOR, str(folder)]
+            command = [*_DETACHED, sys.executable, "-I", "-S", "-c", _JANITOR, str(folder)]
             subprocess.run(command, stdin=null, stdout=null, stderr=null, cwd="/", start_new_session=True)
 
 
@@ -150,5 +150,6 @@ def _is_held(folder: Path) -> bool:
 
 def _remove_unheld(folder: Path, patience: float = 0) -> None:
     with exclusive(folder / "lock", patience) as unheld:
-        if unheld:
-            shutil.rmtree(folder, ignore_errors=True)
+        if unheld:  # the lock goes last, or other workers would stop to join in
+            for path in [*folder.glob("*/"), folder]:
+                shutil.rmtree(path, ignore_errors=True)
