@@ -1,5 +1,7 @@
 """The `shardio` command. Each subcommand is one module, imported only when it is called."""
 
+import atexit
+import gc
 import importlib
 from typing import Any
 
@@ -42,3 +44,4 @@ class _Commands(click.Group):
 @click.version_option(package_name="shardio")
 def main() -> None:
     """Pack speech into tar shards, and train from them with exact resume."""
+    atexit.register(gc.freeze)  # collecting every module on the way out takes longer than some commands

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -109,6 +110,7 @@ def _follow(parent: int) -> None:
         os._exit(1)
 
     keep_freed_memory()
+    gc.freeze()  # else each full collection walks, and so copies, all that was inherited
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
 
