@@ -23,6 +23,10 @@ from shardio.store.remote.prefix import Prefix
 from shardio.store.remote.shelf import PATIENCE, Cache, Segment, Shelf, file_key, find
 from shardio.store.remote.transfer import NoRoom
 
+WRITE_SIZE = 32 << 10
+"""Linux puts a larger write into one large block of free memory. A virtual machine hands those back to its
+host, and filling them again can take ten times as long."""
+
 
 @dataclass
 class Piece:
@@ -97,7 +101,8 @@ class Depot:
             try:
                 if piece.dropped:
                     raise NoRoom
-                draft.write(data)
+                for start in range(0, len(data), WRITE_SIZE):
+                    draft.write(memoryview(data)[start : start + WRITE_SIZE])
             except OSError as error:
                 raise NoRoom(error.strerror) from None
 
