@@ -5,7 +5,7 @@ runs meanwhile, and would leave a shortened file and a program that goes on.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from soundfile import _ffi as ffi
@@ -14,25 +14,30 @@ from soundfile import _ffi as ffi
 class VirtualFile:
     def __init__(self, file: Any) -> None:
         errors: list[BaseException] = []
+        buffer = ffi.buffer
 
-        def length(_: object) -> int:
+        def length() -> int:
             position, end = file.tell(), file.seek(0, 2)
             file.seek(position)
             return end
 
-        functions = {
-            "get_filelen": length,
-            "seek": lambda offset, whence, _: file.seek(offset, whence),
-            "read": lambda data, size, _: file.readinto(ffi.buffer(data, size)),
-            "write": lambda data, size, _: file.write(ffi.buffer(data, size)),
-            "tell": lambda _: file.tell(),
-        }
+        def callback(parameters: str, function: Callable[..., int]) -> Any:
+            return ffi.callback(
+                f"sf_count_t({parameters})", function, onerror=lambda _, error, __: errors.append(error)
+            )
+
+        # Two run for each FLAC frame, so none takes libsndfile's last argument, which we have no use for.
         self._callbacks = {
-            name: ffi.callback(f"sf_vio_{name}", function, onerror=lambda _, error, __: errors.append(error))
-            for name, function in functions.items()
+            "get_filelen": callback("void", length),
+            "seek": callback("sf_count_t, int", file.seek),
+            "read": callback("void*, sf_count_t", lambda data, size: file.readinto(buffer(data, size))),
+            "write": callback("void*, sf_count_t", lambda data, size: file.write(buffer(data, size))),
+            "tell": callback("void", file.tell),
         }
         self.file, self._errors = file, errors
-        self.callbacks = ffi.new("SF_VIRTUAL_IO*", self._callbacks)
+        self.callbacks = ffi.new(
+            "SF_VIRTUAL_IO*", {name: ffi.cast(f"sf_vio_{name}", own) for name, own in self._callbacks.items()}
+        )
 
     @contextlib.contextmanager
     def checked(self) -> Iterator[None]:
