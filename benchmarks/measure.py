@@ -34,6 +34,10 @@ def command(program: str, *arguments: object) -> Figures:
     return _run(subprocess.DEVNULL, Path(sys.executable).with_name(program), *arguments)
 
 
+def plain_copy(source: Path, dest: Path) -> Figures:
+    return _run(subprocess.DEVNULL, "cp", "-r", source, dest)
+
+
 def call(function: str, *arguments: Any, **options: Any) -> Figures:
     """Call `MODULE.FUNCTION` of `contenders/`. The figures that it returns replace those of its process."""
     request = json.dumps([function, arguments, options], default=str)

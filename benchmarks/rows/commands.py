@@ -5,14 +5,14 @@ import itertools
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 from benchmarks.cache import cached, scratch, warm
 from benchmarks.copies import dataset
 from benchmarks.corpora import Corpus, corpus
-from benchmarks.measure import command
+from benchmarks.measure import Figures, command, plain_copy
 from benchmarks.race import race
 from benchmarks.results import Goal, Line, Result, figure
 from benchmarks.settings import MAX_DURATION, Settings
@@ -42,36 +42,42 @@ def growth(settings: Settings) -> Result:
         size = f"{count:,} cuts"
         result.runs[size] = {}
         with scratch(settings.folder) as dest:
-            for name, arguments in _commands(warm(folder), dest):
+            for name, run in _commands(warm(folder), dest):
                 os.sync()
-                figures = command("shardio", *arguments)
+                figures = run()
                 result.runs[size][name] = {"runs": 1, **figures}
                 result.lines.append(Line(f"{name}, {size}", "s", figures["wall"]))
     return result
 
 
-def _commands(source: Path, folder: Path) -> Iterator[tuple[str, list[object]]]:
+def _commands(source: Path, folder: Path) -> Iterator[tuple[str, Callable[[], Figures]]]:
     """In an order in which each finds what it needs."""
     shards = folder / "shards"
-    yield "export", ["export", source / "cuts.jsonl.gz", shards]
-    yield "info", ["info", warm(shards)]
-    yield "ls", ["ls", shards]
-    yield "ls --speaker", ["ls", shards, "--speaker", "speaker7"]
-    yield "ls --text", ["ls", shards, "--text", "eta"]
-    yield "get", ["get", shards, "cut9", "-o", folder / "cut.wav"]
-    yield "plan", ["plan", shards, "--max-duration", MAX_DURATION]
-    yield "cat", ["cat", shards, "--max-duration", MAX_DURATION]
-    yield "verify", ["verify", shards]
-    yield "verify --decode", ["verify", shards, "--decode"]
+    yield "export", _shardio("export", source / "cuts.jsonl.gz", shards)
+    yield "info", _shardio("info", warm(shards))
+    yield "ls", _shardio("ls", shards)
+    yield "ls --speaker", _shardio("ls", shards, "--speaker", "speaker7")
+    yield "ls --text", _shardio("ls", shards, "--text", "eta")
+    yield "get", _shardio("get", shards, "cut9", "-o", folder / "cut.wav")
+    yield "plan", _shardio("plan", shards, "--max-duration", MAX_DURATION)
+    yield "cat", _shardio("cat", shards, "--max-duration", MAX_DURATION)
+    yield "verify", _shardio("verify", shards)
+    yield "verify --decode", _shardio("verify", shards, "--decode")
+    yield "cp -r, for comparison", partial(plain_copy, shards, folder / "copy")
+    shutil.rmtree(folder / "copy")
     for kind in ("kaldi", "nemo", "lhotse"):
-        yield f"convert --to {kind}", ["convert", shards, folder / kind, "--to", kind]
+        yield f"convert --to {kind}", _shardio("convert", shards, folder / kind, "--to", kind)
         if kind == "lhotse":
-            yield "index, of Shar", ["index", warm(folder / kind), folder / "index"]
+            yield "index, of Shar", _shardio("index", warm(folder / kind), folder / "index")
         shutil.rmtree(folder / kind)
-    yield "add --field", ["add", shards, "--field", f"score={source / 'scores.csv'}"]
-    yield "add --features", ["add", shards, "--features", "fbank"]
+    yield "add --field", _shardio("add", shards, "--field", f"score={source / 'scores.csv'}")
+    yield "add --features", _shardio("add", shards, "--features", "fbank")
     shutil.rmtree(shards / "index")
-    yield "index, of a dataset", ["index", warm(shards)]
+    yield "index, of a dataset", _shardio("index", warm(shards))
+
+
+def _shardio(*arguments: object) -> Callable[[], Figures]:
+    return partial(command, "shardio", *arguments)
 
 
 def _repeat(source: Corpus, count: int, folder: Path) -> None:
