@@ -23,7 +23,7 @@ from shardio import ShardDataset, UsageError
 from shardio.loading.ranks import Ranks
 from shardio.loading.schedule import Turns
 from shardio.plan.cursor import Cursor
-from shardio.store.remote import shelf
+from shardio.store.remote import shelf, spool
 
 SEGMENT = "[0-9]*-[0-9]*"
 
@@ -87,6 +87,20 @@ def test_a_worker_that_starts_late_finds_the_window(large, large_shards, tempora
     assert list(walk(dataset, 0, 2)) and windows(temporary)
     assert list(walk(dataset, 1, 2)) and not windows(temporary)
     assert large.sent() <= size_of(large_shards)
+
+
+def test_a_window_counts_as_held_while_its_segments_are_deleted(tmp_path, monkeypatch):
+    window, held, rmdir = tmp_path / "window", [], os.rmdir
+    for number in range(30):
+        (window / str(number)).mkdir(parents=True)
+
+    def watched(*arguments, **options):
+        held.append(spool._is_held(window))
+        rmdir(*arguments, **options)
+
+    monkeypatch.setattr(os, "rmdir", watched)
+    spool._remove_unheld(window)
+    assert held[:30] == [True] * 30 and not window.exists()
 
 
 def test_a_stuck_or_absent_worker_holds_up_nothing(large, large_shards, small_windows, temporary):
