@@ -53,7 +53,7 @@ def write_opus(audio: Audio) -> bytes:
         # `bitexact` fixes the stream's serial number, which is otherwise random.
         with av.open(file, "w", "ogg", container_options={"fflags": "+bitexact"}) as container:
             track = container.add_stream("libopus", audio.rate, layout=layout, format="flt")
-            track.bit_rate = (48_000 if audio.rate > 24_000 else 32_000) * audio.channels
+            track.codec_context.bit_rate = (48_000 if audio.rate > 24_000 else 32_000) * audio.channels
             container.mux(track.encode(frame) + track.encode(None))
     except av.FFmpegError as error:
         raise CodecError(f"cannot write Opus: {error}") from error

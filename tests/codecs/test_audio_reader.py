@@ -213,6 +213,13 @@ def test_tags_are_not_damage(convert, voice):
     assert check(id3 + mp3 + ape) == check(mp3)
 
 
+@pytest.mark.parametrize("suffix", ["mp3", "m4a"])
+def test_tags_need_not_be_utf_8(convert, suffix):
+    plain = convert("ffmpeg", "-metadata title=Cafe", suffix).read_bytes()
+    assert plain.count(b"Cafe") == 1
+    assert check(plain.replace(b"Cafe", "Café".encode("latin-1"))) == check(plain)
+
+
 def test_files_that_are_not_one_recording(convert, tmp_path):
     empty = io.BytesIO()
     soundfile.write(empty, np.zeros(0), 16000, format="WAV")

@@ -17,6 +17,8 @@ _OPTIONS = {
     "protocol_whitelist": "none",
 }
 _DEMUXERS = {"mp3": "mp3", "opus": "ogg", "sph": "nistsphere"}  # naming one saves probing
+# Unasked, PyAV takes tags that are not UTF-8 only from version 19, which Python 3.10 cannot have.
+_ANY_TAGS: dict[str, Any] = {} if int(av.__version__.split(".")[0]) >= 19 else {"metadata_errors": "ignore"}
 
 
 class Demuxer:
@@ -26,7 +28,7 @@ class Demuxer:
         file.seek(0)
         unnamed: Any = CallbackFile(file)
         try:
-            self._container = av.open(unnamed, "r", _DEMUXERS.get(format), _OPTIONS, metadata_errors="ignore")
+            self._container = av.open(unnamed, "r", _DEMUXERS.get(format), _OPTIONS, **_ANY_TAGS)
         except (av.FFmpegError, OSError, ValueError) as error:
             raise CodecError("not audio in a known format, or its header is damaged") from error
         tracks = self._container.streams.audio
