@@ -306,11 +306,13 @@ def test_shar_with_files_missing_or_swapped(shar, export):
 
 
 def test_lhotses_webdataset_export(tmp_path, export):
-    from lhotse.dataset.webdataset import export_to_webdataset
-
+    """Lhotse 1 wrote these. Lhotse 2 neither writes nor reads them."""
+    webdataset = pytest.importorskip("webdataset")
     cuts = [with_fields(tmp_path, "a"), with_fields(tmp_path, "b.b")]
     cuts[0].supervisions[0].alignment = {"word": [AlignmentItem("w", 1.0, 0.25)]}
-    export_to_webdataset(CutSet.from_cuts(cuts), str(tmp_path / "cuts.tar"), verbose=False)
+    with webdataset.TarWriter(str(tmp_path / "cuts.tar")) as tar:
+        for cut in cuts:
+            tar.write({"__key__": cut.id, "data": pickle.dumps(cut.move_to_memory().to_dict())})
     check_fields(export(tmp_path / "cuts.tar"), cuts)
 
 
