@@ -21,6 +21,7 @@ PACKAGES = (
     "numpy",
     "lhotse",
     "lilcom",
+    "orjson",
     "webdataset",
     "litdata",
     "torchaudio",
