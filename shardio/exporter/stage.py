@@ -40,7 +40,7 @@ def stage(settings: Settings, drafts: Path, staging: Path, number: int, task: Ta
     if not drafts.is_dir():
         raise ShardioError(f"A worker cannot see {drafts}. All workers must share that folder's file system.")
     draft = drafts / f"{uuid.uuid4().hex}.draft"  # a cluster may run a task twice at once
-    with draft.open("wb", 1 << 20) as file, one_torch_thread(bool(settings.fbank)):
+    with draft.open("wb") as file, one_torch_thread(bool(settings.fbank)):
         writer = StageWriter(file, number, settings.seed)
         _Stager(settings, writer).run(load_task(drafts, task))
         footer = writer.finish()

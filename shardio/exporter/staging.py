@@ -6,7 +6,7 @@ import os
 import struct
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
@@ -17,6 +17,7 @@ from shardio.sources.entry import Rejected
 from shardio.store import tar
 from shardio.store.checksum import running_checksum
 from shardio.store.manifest import Field
+from shardio.store.outflow import Outflow
 
 ROW = np.dtype(
     [
@@ -95,10 +96,9 @@ def staged_path(folder: Path, task: int) -> Path:
 
 
 class StageWriter:
-    def __init__(self, file: Any, task: int, seed: int) -> None:
+    def __init__(self, file: BinaryIO, task: int, seed: int) -> None:
         self._file, self._task, self._seed = file, task, seed
-        self._digest = running_checksum()
-        self._offset = 0
+        self._out = Outflow(file, to_disk=False)
         self._rows: list[tuple] = []
         self._forms: list[dict[str, Form]] = []
         self._rejected: dict[int, Rejected] = {}
@@ -107,9 +107,10 @@ class StageWriter:
         room = tar.room(len(cut.json)) + sum([tar.room(len(member.data)) for member in cut.members])
         if forms not in self._forms:
             self._forms.append(forms)
-        offset, length = self._offset, self._write(_encode(cut))
+        offset, data = self._out.size, _encode(cut)
+        self._out.write(data)
         key, form = draw(self._seed ^ _SALT, cut.id), self._forms.index(forms)
-        self._rows.append((self._task, offset, length, room, place, key, cut.seconds, form, notes))
+        self._rows.append((self._task, offset, len(data), room, place, key, cut.seconds, form, notes))
 
     def reject(self, position: int, cut: Rejected) -> None:
         """This also takes back the pieces of the cut that were already added."""
@@ -118,16 +119,10 @@ class StageWriter:
     def finish(self) -> Footer:
         rows = np.array([row for row in self._rows if row[4] >> 32 not in self._rejected], ROW)
         footer = Footer(rows.tobytes(), self._forms, [self._rejected[at] for at in sorted(self._rejected)])
-        offset = self._offset
-        self._write(_encode(footer))
-        self._file.write(_TRAILER.pack(offset, self._digest.intdigest()))
+        offset = self._out.size
+        self._out.write(_encode(footer))
+        self._file.write(_TRAILER.pack(offset, self._out.finish()))
         return footer
-
-    def _write(self, data: bytes) -> int:
-        self._file.write(data)
-        self._digest.update(data)
-        self._offset += len(data)
-        return len(data)
 
 
 def read_footer(path: Path) -> Footer | None:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
 
 from shardio.store import tar
-from shardio.store.checksum import checksum, hex_checksum, running_checksum
+from shardio.store.checksum import checksum, hex_checksum
 from shardio.store.folder import Folder
 from shardio.store.index import ShardIndex
 from shardio.store.label import Label
 from shardio.store.manifest import File, Layer
-
-BUFFER = 1 << 20
-FLUSH = 8 << 20
+from shardio.store.outflow import Outflow
 
 
 class LayerWriter:
@@ -30,12 +27,11 @@ class LayerWriter:
         self._folder, self._stem, self._cuts = folder, stem, label.cuts
         self._audio = {name for name, field in label.fields.items() if field.kind == "audio"}
         self._draft = folder.draft()
-        self._file = self._draft.open("wb", BUFFER)
-        self._digest = running_checksum()
-        self._size = self._flushed = 0
+        self._file = self._draft.open("wb")
+        self._out = Outflow(self._file, to_disk=True)
         self._tables: dict[str, np.ndarray] = {}
         self._values: dict[str, list[bytes]] = {}
-        self._write(label.encode())
+        self._out.write(label.encode())
 
     def __enter__(self) -> LayerWriter:
         return self
@@ -51,9 +47,9 @@ class LayerWriter:
         digest = checksum(data)
         if field not in self._tables:
             self._tables[field] = np.zeros((self._cuts, 3 + len(shape)), "<u8")
-        self._tables[field][row] = (self._size + tar.BLOCK, len(data), digest, *shape)
+        self._tables[field][row] = (self._out.size + tar.BLOCK, len(data), digest, *shape)
         note = b" %d %d %d" % tuple(shape) if field in self._audio else b""  # Opus has no rate of its own
-        self._write(b"".join([tar.header(name, len(data), digest, note=note), data, tar.padding(len(data))]))
+        self._out.write(tar.header(name, len(data), digest, note=note), data, tar.padding(len(data)))
 
     def add_value(self, row: int, field: str, name: str, json: bytes) -> None:
         """Append a JSON member, which the index holds a copy of."""
@@ -63,21 +59,12 @@ class LayerWriter:
         self._values[field][row] = json
 
     def finish(self) -> Layer:
-        self._write(tar.END)
+        self._out.write(tar.END)
+        tar_file = File(f"{self._stem}.tar", self._out.size, f"{self._out.finish():016x}")
         self._file.close()
-        tar_file = File(f"{self._stem}.tar", self._size, self._digest.hexdigest())
         self._folder.put(self._draft, tar_file.path)
         index = ShardIndex.of(self._cuts, self._tables, self._values)
         return Layer(write_index(self._folder, self._stem, index), tar_file)
-
-    def _write(self, data: bytes) -> None:
-        self._file.write(data)
-        self._digest.update(data)
-        self._size += len(data)
-        if self._size >= self._flushed + FLUSH and hasattr(os, "posix_fadvise"):
-            # This starts writing to the disk, and frees the pages that have arrived there for the next bytes.
-            os.posix_fadvise(self._file.fileno(), 0, self._size, os.POSIX_FADV_DONTNEED)
-            self._flushed = self._size
 
 
 def write_index(folder: Folder, stem: str, index: ShardIndex) -> File:
