@@ -1,9 +1,10 @@
 """The audio members of a shard: encoding them at export, and decoding them into a batch."""
 
 import io
-from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from shardio.codecs import writers, zpcm
 from shardio.codecs.formats import UNKNOWN, identify
@@ -21,8 +22,7 @@ FLAC_MAX_CHANNELS = 8
 FLAC_MAX_RATE = 655_350
 
 
-@dataclass(frozen=True)
-class Encoded:
+class Encoded(Struct, frozen=True):
     """A member's bytes, what they decode to, and what was lost on the way.
 
     `clipped` counts samples beyond full scale, with those already in `Audio.clipped`. `cut_in_depth` says

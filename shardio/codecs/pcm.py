@@ -1,9 +1,10 @@
 """Decoded audio, and the scale on which its integers and floats correspond."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from shardio.codecs.resample import resample
 from shardio.errors import CodecError
@@ -13,8 +14,7 @@ MAX_RATE = 1_000_000
 MAX_CHANNELS = 1024
 
 
-@dataclass(frozen=True, eq=False)
-class Audio:
+class Audio(Struct, frozen=True, eq=False):
     """Samples as their source holds them, so that nothing is lost on the way to a shard.
 
     `samples` is `(frames, channels)`: int16 or int32 filled from the top bit, or floats with full scale

@@ -2,7 +2,6 @@
 
 import io
 import os
-from contextlib import ExitStack
 from typing import BinaryIO
 
 from shardio.codecs.formats import identify
@@ -23,25 +22,20 @@ class AudioReader:
             first, second = reader.span(0, 16000), reader.span(48000, 96000)
 
     `rate_hint` is the rate at which to decode Opus, which has none of its own; other formats ignore it.
-    Lossy audio comes as 16-bit integers. A reader only moves forward. It closes a file only if it opened it.
+    Lossy audio comes as 16-bit integers. A reader only moves forward. It closes the file that it is given.
     """
 
     def __init__(self, source: Source | Audio, rate_hint: int | None = None) -> None:
-        if rate_hint is not None:
-            check_layout(rate_hint, 1)
-        with ExitStack() as resources:
-            try:
-                self.format, self._stream = _open(source, rate_hint, resources)
-            except OSError as error:
+        self._file: BinaryIO | None = None
+        self._stream = Stream()
+        try:
+            self._open(source, rate_hint)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
                 raise _unreadable(error) from error
-            resources.callback(self._stream.close)
-            self.rate, self.channels, self.lossy = (
-                self._stream.rate,
-                self._stream.channels,
-                self._stream.lossy,
-            )
-            check_layout(self.rate, self.channels)
-            self._resources = resources.pop_all()
+            raise
+        self.rate, self.channels, self.lossy = self._stream.rate, self._stream.channels, self._stream.lossy
         self.bits = _LOSSY_BITS if self.lossy else self._stream.bits
         self.data = source if isinstance(source, bytes) else None
         """The whole file, if it is in memory."""
@@ -54,7 +48,9 @@ class AudioReader:
         self.close()
 
     def close(self) -> None:
-        self._resources.close()
+        self._stream.close()
+        if self._file:
+            self._file.close()
 
     @property
     def frames(self) -> int | None:
@@ -86,6 +82,17 @@ class AudioReader:
             raise CodecError("the file holds no audio")
         return Audio(samples, self.rate, self._stream.bits)
 
+    def _open(self, source: Source | Audio, rate_hint: int | None) -> None:
+        if isinstance(source, Audio):
+            self.format, self._stream = "samples", MemoryStream(source)
+        else:
+            self._file = _as_file(source)
+            if rate_hint is not None:
+                check_layout(rate_hint, 1)
+            self.format = identify(self._file)
+            self._stream = open_stream(self._file, self.format, rate_hint)
+        check_layout(self._stream.rate, self._stream.channels)
+
 
 def check(data: bytes, rate_hint: int | None = None) -> tuple[int, int, int]:
     """Decode a whole file and return `(frames, rate, channels)`, which `decode_into` will expect."""
@@ -96,16 +103,10 @@ def check(data: bytes, rate_hint: int | None = None) -> tuple[int, int, int]:
         return start, reader.rate, reader.channels
 
 
-def _open(source: Source | Audio, rate_hint: int | None, resources: ExitStack) -> tuple[str, Stream]:
-    if isinstance(source, Audio):
-        return "samples", MemoryStream(source)
-    file: BinaryIO
-    if isinstance(source, str | os.PathLike):
-        file = resources.enter_context(open(source, "rb"))  # noqa: SIM115
-    else:
-        file = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
-    format = identify(file)
-    return format, open_stream(file, format, rate_hint)
+def _as_file(source: Source) -> BinaryIO:
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        return io.BytesIO(source)
+    return open(source, "rb") if isinstance(source, str | os.PathLike) else source
 
 
 def _unreadable(error: OSError) -> CodecError:

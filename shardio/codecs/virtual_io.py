@@ -4,14 +4,15 @@ soundfile's own callbacks swallow exceptions. Ctrl-C mostly strikes inside one, 
 runs meanwhile, and would leave a shortened file and a program that goes on.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from soundfile import _ffi as ffi
 
 
 class VirtualFile:
+    """As a context around calls of libsndfile, it raises what the callbacks met, whatever came of it."""
+
     def __init__(self, file: Any) -> None:
         errors: list[BaseException] = []
         buffer = ffi.buffer
@@ -39,12 +40,10 @@ class VirtualFile:
             "SF_VIRTUAL_IO*", {name: ffi.cast(f"sf_vio_{name}", own) for name, own in self._callbacks.items()}
         )
 
-    @contextlib.contextmanager
-    def checked(self) -> Iterator[None]:
-        """Around calls of libsndfile: raise what the callbacks met, in place of whatever came of it."""
-        try:
-            yield
-        finally:
-            if self._errors:
-                error, self._errors[:] = self._errors[0], []
-                raise error
+    def __enter__(self) -> "VirtualFile":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._errors:
+            error, self._errors[:] = self._errors[0], []
+            raise error

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
+
+from msgspec.structs import replace
 
 from shardio.codecs.audio import Audio, Encoded
 from shardio.codecs.resample import to_samples
@@ -54,7 +55,7 @@ class Recording:
             raise
         ended = stop is None or start + audio.frames < stop + peek
         if stop is not None and peek and not ended:
-            audio = dataclasses.replace(audio, samples=audio.samples[: stop - start])
+            audio = replace(audio, samples=audio.samples[: stop - start])
         all_channels = entry.channels is None or (entry.maybe_split and audio.channels == 1)
         picked = audio if all_channels else audio.pick(entry.channels or [])
         original = None

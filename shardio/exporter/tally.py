@@ -12,15 +12,15 @@ from shardio.words import counted, size_in_words
 LONG_SECONDS = 600
 
 
-class Note(enum.IntFlag):
-    """Things that may befall a cut without stopping the export."""
+class Note(enum.IntEnum):
+    """Things that may befall a cut without stopping the export, each a bit. IntFlag's operators are slow."""
 
-    CLAMPED = enum.auto()
-    MISDECLARED = enum.auto()
-    CLIPPED = enum.auto()
-    CUT_IN_DEPTH = enum.auto()
-    UNSPLIT = enum.auto()
-    LONG = enum.auto()
+    CLAMPED = 1
+    MISDECLARED = 2
+    CLIPPED = 4
+    CUT_IN_DEPTH = 8
+    UNSPLIT = 16
+    LONG = 32
 
 
 _WORDS = {
@@ -43,7 +43,7 @@ class Tally(Struct):
 
     def count(self, rows: np.ndarray, fields: list[str]) -> None:
         """Add staged cuts that all have these fields."""
-        notes = {str(note.name): int(np.count_nonzero(rows["notes"] & note.value)) for note in Note}
+        notes = {note.name: int(np.count_nonzero(rows["notes"] & note.value)) for note in Note}
         self.add(Tally(len(rows), float(rows["seconds"].sum()), 0, notes, dict.fromkeys(fields, len(rows))))
 
     def add(self, other: Tally) -> None:

@@ -36,15 +36,10 @@ def open_recording(pointer: Pointer, rate_hint: int | None = None) -> AudioReade
             samples, rate = _render(pointer)
             return AudioReader(Audio.of(np.ascontiguousarray(samples.T), rate))
         if pointer.kind == "command":
-            return _FileReader(commands.run(pointer.where), rate_hint)
+            return AudioReader(commands.run(pointer.where), rate_hint)
         if pointer.kind != "file" or pointer.size is not None:
             return AudioReader(_bytes(pointer), rate_hint)
-        with contextlib.ExitStack() as stack:
-            file = stack.enter_context(open_file(pointer.where))
-            if len(data := file.read(STREAM_FROM)) < STREAM_FROM:
-                return AudioReader(data, rate_hint)
-            stack.pop_all()
-        return _FileReader(file, rate_hint)
+        return AudioReader(_whole_or_open(pointer.where), rate_hint)
 
 
 def recording_bytes(pointer: Pointer) -> bytes | None:
@@ -70,31 +65,27 @@ def load_array(entry: ArrayEntry) -> np.ndarray:
     return np.require(array, requirements=["C", "W"])
 
 
-class _FileReader(AudioReader):
-    """Closes the file that was opened for it."""
-
-    def __init__(self, file: BinaryIO, rate_hint: int | None) -> None:
-        self._file = file
-        try:
-            super().__init__(file, rate_hint)
-        except BaseException:
+def _whole_or_open(where: str) -> bytes | BinaryIO:
+    file, data = open_file(where), b""
+    try:
+        data = file.read(STREAM_FROM)
+        return data if len(data) < STREAM_FROM else file
+    finally:
+        if len(data) < STREAM_FROM:
             file.close()
-            raise
-
-    def close(self) -> None:
-        with self._file:
-            super().close()
 
 
 @contextlib.contextmanager
 def _naming(pointer: Pointer) -> Iterator[None]:
-    name = without_secrets(pointer.where) or "the data in memory"
     try:
+        yield
+    except Exception as error:
+        name = without_secrets(pointer.where) or "the data in memory"
+        if isinstance(error, CodecError):
+            place = f" at byte {pointer.offset}" if pointer.offset else ""
+            raise CodecError(f"{name}{place}: {error}") from error
         with reading(name):
-            yield
-    except CodecError as error:
-        place = f" at byte {pointer.offset}" if pointer.offset else ""
-        raise CodecError(f"{name}{place}: {error}") from error
+            raise
 
 
 def _bytes(pointer: Pointer) -> bytes:

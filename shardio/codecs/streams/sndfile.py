@@ -20,7 +20,7 @@ _WRONG_SIZE = re.compile(r"^\s*(?:data|SSND|Data Size|riff) *: (\d+) \(should be
 class _Sound(soundfile.SoundFile):
     def __init__(self, file: BinaryIO) -> None:
         self.input = VirtualFile(CallbackFile(file))
-        with self.input.checked():
+        with self.input:
             super().__init__(self.input.file)
 
     def _init_virtual_io(self, file: object) -> object:
@@ -44,7 +44,7 @@ class SndfileStream(ForwardStream):
     def read(self, start: int, stop: int) -> np.ndarray:
         target = min(start, self._sound.frames - 1)
         try:
-            with self._sound.input.checked():
+            with self._sound.input:
                 if self._seeks_exactly and target > self._end + BLOCK_SAMPLES:
                     self._end = self._sound.seek(target)
                 return super().read(start, stop)
