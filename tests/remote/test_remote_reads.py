@@ -17,6 +17,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import shardio
 from shardio import ShardDataset
+from shardio.store import files
 from shardio.store.manifest import MANIFEST
 from shardio.store.remote import depot
 from shardio.store.remote import files as remote
@@ -91,6 +92,23 @@ def test_the_first_batch_does_not_wait_for_its_window(large, large_shards, monke
     delivered.set()
     assert record([first, *steps]) == batches(large_shards)
     assert large.sent() <= 1.05 * size_of(large_shards)
+
+
+@pytest.mark.parametrize("shortest", [0, 1.5])
+def test_the_first_batch_leaves_no_holes_in_the_ranges(large, large_shards, monkeypatch, shortest):
+    def requests(head_start):
+        monkeypatch.setattr(remote, "HEAD_START", head_start)
+        large.log.clear()
+        assert record(ShardDataset(f"{large.url}/shards", **options)) == record(expected)
+        return len(large.log), large.sent(".tar")
+
+    monkeypatch.setattr(remote, "CELL", 2 << 20)
+    monkeypatch.setattr(files, "GAP", 4096)  # less than a cut
+    options = {"max_duration": 12, "fields": ["audio"], "where": lambda c: c.duration > shortest}
+    expected = list(ShardDataset(large_shards, **options))
+    (plain, plain_bytes), (hurried, hurried_bytes) = requests(0), requests(0.05)
+    assert plain < hurried <= plain + len(expected[0].ids)
+    assert hurried_bytes <= 1.05 * plain_bytes
 
 
 def test_indexes_are_fetched_in_parallel(server, monkeypatch):

@@ -9,7 +9,7 @@ import tempfile
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -36,10 +36,19 @@ class Piece:
     shelf: Shelf
     """Where they go if the cache has no room."""
     members: list[Range] = field(default_factory=list)
+    bridges: list[Range] = field(default_factory=list)
+    """Members of other pieces that lie among these. Fetching one again costs less than another request."""
     segments: dict[int, Segment] = field(default_factory=dict)
     """By a member's offset, once it has arrived."""
     dropped: bool = False
     """Whether it is no longer needed, or found no room."""
+
+    def ranges(self, missing: list[Range]) -> Iterator[Range]:
+        """What to ask the server for. Each range starts and ends with a missing member."""
+        for whole in merge([*missing, *self.bridges]):
+            if held := [m for m in missing if whole.offset <= m.offset < whole.offset + whole.size]:
+                start = min(m.offset for m in held)
+                yield Range(whole.file, start, max(m.offset + m.size for m in held) - start)
 
 
 class Depot:
@@ -79,7 +88,8 @@ class Depot:
                     if not (locked or patience):
                         return
                     found = find(shelves, piece.members)
-                    for wanted in merge(m for m, at in zip(piece.members, found, strict=True) if not at):
+                    missing = [m for m, at in zip(piece.members, found, strict=True) if not at]
+                    for wanted in piece.ranges(missing):
                         self._copy(wanted, piece)
                 found = find(shelves, piece.members)
             piece.segments = {m.offset: at for m, at in zip(piece.members, found, strict=True) if at}

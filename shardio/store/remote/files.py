@@ -81,16 +81,19 @@ class RemoteReader:
         total = sum(member.size for member in members)
         if total < 2 * CELL or sum(member.size for member in members[:urgent]) > HEAD_START * total:
             urgent = 0
-        queue: dict[tuple[str, str], Piece] = {}
+        first = {member: Piece(f"at-{member.offset}", shelf, [member]) for member in members[:urgent]}
+        cells: dict[tuple[str, int], Piece] = {}
         pieces = {}
-        for place, member in enumerate(members):
-            name = f"at-{member.offset}" if place < urgent else f"cell-{member.offset // CELL}"
-            if (member.file.path, name) not in queue:
-                queue[member.file.path, name] = Piece(name, shelf)
-            piece = pieces[member] = queue[member.file.path, name]
-            piece.members.append(member)
-        self._windows[window] = _Window(shelf, pieces)
-        self._fetchers.add(list(queue.values()), max(2, CONNECTIONS // workers))
+        for member in members[urgent:]:
+            if (cell := _cell(member)) not in cells:
+                cells[cell] = Piece(f"cell-{cell[1]}", shelf)
+            pieces[member] = cells[cell]
+            cells[cell].members.append(member)
+        for member in first:
+            if _cell(member) in cells:
+                cells[_cell(member)].bridges.append(member)
+        self._windows[window] = _Window(shelf, pieces | first)
+        self._fetchers.add([*first.values(), *cells.values()], max(2, CONNECTIONS // workers))
 
     def read(self, wanted: Range, digest: int) -> bytes:
         expected = filter(None, (window.pieces.get(wanted) for window in self._windows.values()))
@@ -107,6 +110,10 @@ class RemoteReader:
         if os.getpid() == self._pid:  # a forked child has this object, but no say over its windows
             for window in list(self._windows):
                 self.release(window, finished=False)
+
+
+def _cell(member: Range) -> tuple[str, int]:
+    return member.file.path, member.offset // CELL
 
 
 def _prefix(location: str, access: Access, parent: bool = False) -> Prefix:
