@@ -156,7 +156,7 @@ class Pipeline:
         state.groups += 1
         state.carry, state.carry_tasks = (
             self._carry["place"].tobytes(),
-            sorted(set(self._carry["task"].tolist())),
+            sorted(set(self._carry["task"].tolist())),  # np.unique would import numpy.ma
         )
         self._packing.append(_Packing(shards, copy.deepcopy(msgspec.structs.replace(state, shards=[]))))
 

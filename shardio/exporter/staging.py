@@ -121,7 +121,8 @@ class StageWriter:
         footer = Footer(rows.tobytes(), self._forms, [self._rejected[at] for at in sorted(self._rejected)])
         offset = self._out.size
         self._out.write(_encode(footer))
-        self._file.write(_TRAILER.pack(offset, self._out.finish()))
+        self._out.finish()
+        self._file.write(_TRAILER.pack(offset, self._out.digest.intdigest()))
         return footer
 
 

@@ -66,13 +66,16 @@ def load_array(entry: ArrayEntry) -> np.ndarray:
 
 
 def _whole_or_open(where: str) -> bytes | BinaryIO:
-    file, data = open_file(where), b""
+    file = open_file(where)
     try:
         data = file.read(STREAM_FROM)
-        return data if len(data) < STREAM_FROM else file
-    finally:
-        if len(data) < STREAM_FROM:
-            file.close()
+    except BaseException:
+        file.close()
+        raise
+    if len(data) >= STREAM_FROM:
+        return file
+    file.close()
+    return data
 
 
 @contextlib.contextmanager

@@ -18,7 +18,8 @@ class Outflow:
     def __init__(self, file: BinaryIO, to_disk: bool) -> None:
         self.size = 0
         self._file, self._to_disk = file, to_disk and hasattr(os, "posix_fadvise")
-        self._digest = running_checksum()
+        self.digest = running_checksum()
+        """Of the whole file, once it is finished."""
         self._pending: list[bytes | memoryview] = []
         self._written = self._flushed = 0
 
@@ -29,15 +30,13 @@ class Outflow:
         if self.size - self._written >= BLOCK:
             self._write_to(self.size - self.size % BLOCK)
 
-    def finish(self) -> int:
-        """Write the rest, and return the checksum of all."""
+    def finish(self) -> None:
         self._write_to(self.size)
-        return self._digest.intdigest()
 
     def _write_to(self, end: int) -> None:
         data, count = memoryview(b"".join(self._pending)), end - self._written
         self._file.write(data[:count])
-        self._digest.update(data[:count])
+        self.digest.update(data[:count])
         self._pending, self._written = [data[count:]], end
         if self._to_disk and end >= self._flushed + FLUSH:
             # This starts writing to the disk, and frees the pages that have arrived there for the next bytes.

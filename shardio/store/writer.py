@@ -60,8 +60,9 @@ class LayerWriter:
 
     def finish(self) -> Layer:
         self._out.write(tar.END)
-        tar_file = File(f"{self._stem}.tar", self._out.size, f"{self._out.finish():016x}")
+        self._out.finish()
         self._file.close()
+        tar_file = File(f"{self._stem}.tar", self._out.size, self._out.digest.hexdigest())
         self._folder.put(self._draft, tar_file.path)
         index = ShardIndex.of(self._cuts, self._tables, self._values)
         return Layer(write_index(self._folder, self._stem, index), tar_file)
